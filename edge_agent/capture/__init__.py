@@ -1,0 +1,1 @@
+"""Interfaces, capture files and Zeek logs to packets or flows."""

@@ -1,0 +1,62 @@
+"""The flow record that every source produces and every later stage reads."""
+
+import socket
+from collections.abc import Iterable
+from ipaddress import IPv6Address
+
+import numpy as np
+
+ICMP, IGMP, TCP, UDP, GRE, ICMPV6, SCTP = 1, 2, 6, 17, 47, 58, 132
+ARP = 256  # not an IP protocol, so it is numbered past them
+UNKNOWN_PROTOCOL = 255
+_NAMED = {
+    ICMP: "ICMP", IGMP: "IGMP", TCP: "TCP", UDP: "UDP", GRE: "GRE", 50: "ESP", ICMPV6: "IPV6-ICMP",
+    88: "EIGRP", 89: "OSPF", 103: "PIM", 112: "VRRP", SCTP: "SCTP", UNKNOWN_PROTOCOL: "UNKNOWN", ARP: "ARP",
+}  # fmt: skip
+PROTOCOL_NAMES = [_NAMED.get(number, str(number)) for number in range(ARP + 1)]
+PROTOCOL_NUMBERS = {name: number for number, name in enumerate(PROTOCOL_NAMES)}
+
+FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
+ARP_REQUEST, ARP_REPLY = 1, 2
+
+IPV4_PREFIX = 0xFFFF << 32  # an IPv4 address is stored as ::ffff:a.b.c.d
+
+FLOW = np.dtype(
+    [
+        ("start", "f8"),  # epoch seconds; a source without times numbers its rows a second apart
+        ("end", "f8"),
+        ("emitted", "f8"),  # when the record was complete; sources deliver records in this order
+        ("src_hi", "u8"),  # the two halves of a 128-bit address; 0 where the source has none
+        ("src_lo", "u8"),
+        ("dest_hi", "u8"),
+        ("dest_lo", "u8"),
+        ("src_mac", "u8"),  # 0 where the source has none
+        ("dest_mac", "u8"),
+        ("src_bytes", "u8"),  # at the IP layer
+        ("dest_bytes", "u8"),
+        ("src_packets", "u4"),
+        ("dest_packets", "u4"),
+        ("src_port", "u2"),  # ICMP: the type
+        ("dest_port", "u2"),  # ICMP: the type of the answer, or the code if there is no answer
+        ("proto", "u2"),
+        ("src_flags", "u1"),  # all TCP flags or ARP operations that this side sent; 0 where unknown
+        ("dest_flags", "u1"),
+        ("continued", "?"),  # an earlier record covers the start of this conversation
+    ],
+    align=True,
+)
+
+
+def pack_addresses(texts: Iterable[str]) -> np.ndarray:
+    """(n, 2) high and low halves of IPv4 or IPv6 addresses. Raises OSError on anything else."""
+    prefix = IPV4_PREFIX.to_bytes(16, "big")[:12]
+    packed = b"".join(
+        socket.inet_pton(socket.AF_INET6, text) if ":" in text else prefix + socket.inet_pton(socket.AF_INET, text)
+        for text in texts
+    )
+    return np.frombuffer(packed, ">u8").astype("u8").reshape(-1, 2)
+
+
+def address_text(hi: int, lo: int) -> str:
+    address = IPv6Address(int(hi) << 64 | int(lo))
+    return str(address.ipv4_mapped or address)

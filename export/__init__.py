@@ -1,0 +1,1 @@
+"""Checkpoint to ONNX bundle and TensorRT engine."""

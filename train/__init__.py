@@ -1,0 +1,1 @@
+"""The PyTorch network, its training, table readers and evaluation."""
