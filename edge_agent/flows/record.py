@@ -1,7 +1,7 @@
-"""The flow record that every source produces and every later stage reads."""
+"""The packet record, and the flow record that every source produces and every later stage reads."""
 
 import socket
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ipaddress import IPv6Address
 
 import numpy as np
@@ -20,6 +20,22 @@ FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 ARP_REQUEST, ARP_REPLY = 1, 2
 
 IPV4_PREFIX = 0xFFFF << 32  # an IPv4 address is stored as ::ffff:a.b.c.d
+
+LAST_TIME = float(2**33)  # the year 2242; later times are damage
+
+_ADDRESSES = [(name, "u8") for name in ("src_hi", "src_lo", "dest_hi", "dest_lo", "src_mac", "dest_mac")]
+PACKET = np.dtype(
+    [
+        ("time", "f8"),
+        *_ADDRESSES,
+        ("bytes", "u4"),
+        ("src_port", "u2"),
+        ("dest_port", "u2"),
+        ("proto", "u2"),
+        ("flags", "u1"),
+    ],
+    align=True,
+)
 
 FLOW = np.dtype(
     [
@@ -60,3 +76,8 @@ def pack_addresses(texts: Iterable[str]) -> np.ndarray:
 def address_text(hi: int, lo: int) -> str:
     address = IPv6Address(int(hi) << 64 | int(lo))
     return str(address.ipv4_mapped or address)
+
+
+def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    """A copy of record arrays, end to end. As plain bytes: NumPy copies records field by field, ten times slower."""
+    return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts]).view(parts[0].dtype)

@@ -1,0 +1,49 @@
+"""The one way that functions are compiled, and where the machine code is cached."""
+
+import hashlib
+import logging
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numba
+import numpy as np
+
+log = logging.getLogger(__name__)
+
+
+def _cache_folder() -> Path:
+    # Numba notices a change only in a kernel's own file, not in those that it calls, so key on all of them.
+    sources = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    for stage in ("capture", "flows", "features", "incidents"):
+        for path in sorted(Path(__file__).with_name(stage).glob("*.py")):
+            sources.update(path.read_bytes())
+    sources.update(Path(__file__).read_bytes())
+    chosen = (os.environ.get(name) for name in ("NUMBA_CACHE_DIR", "CACHE_DIRECTORY", "XDG_CACHE_HOME"))
+    return Path(next(filter(None, chosen), "~/.cache"), "cda-adn", sources.hexdigest()[:16]).expanduser()
+
+
+CACHE = _cache_folder()
+if not CACHE.exists():
+    log.info("First run: compiling for this processor. Later runs start at once.")
+numba.config.CACHE_DIR = str(CACHE)
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compiles an entry point. Kernels allocate nothing, so reference counting is off: it would dominate."""
+    return numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")(function)
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compiles a helper that only kernels call."""
+    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
+    return numba.njit(_nrt=False, error_model="numpy", **options)(function)
+
+
+@inlined
+def mix(a: int, b: int) -> np.uint64:
+    """A 64-bit hash of two whole numbers."""
+    h = (np.uint64(a) ^ np.uint64(0x9E3779B97F4A7C15)) * np.uint64(0xBF58476D1CE4E5B9)
+    h = (h ^ (h >> np.uint64(32)) ^ np.uint64(b)) * np.uint64(0x94D049BB133111EB)
+    return h ^ (h >> np.uint64(29))

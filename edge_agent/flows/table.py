@@ -1,0 +1,255 @@
+"""A bidirectional flow table of fixed size.
+
+It is an eight-way associative cache, so a packet costs the same however hostile the traffic. When a set is full, its
+oldest conversation is written out early: a record may be split, but no packet goes uncounted. A written-out entry
+lingers until its place is needed, so that a conversation that wakes up keeps its direction.
+
+Time moves in whole seconds of traffic time, whatever the batching, so a file and a live link give the same records.
+"""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from edge_agent.compiled import inlined, kernel, mix
+from edge_agent.flows.record import ACK, ARP, ARP_REQUEST, FIN, FLOW, PACKET, RST, SYN, TCP, UDP, joined
+
+CAPACITY = 1 << 18
+IDLE_TIMEOUT = 2.0  # short, so that scans and floods show within seconds
+OPEN_TCP_IDLE_TIMEOUT = 15.0
+ACTIVE_TIMEOUT = 60.0
+BUSY_PACKETS = 200  # a conversation this busy gets a record after IDLE_TIMEOUT already
+UDP_MEMORY = 60.0  # a UDP conversation that is silent for longer starts anew
+CLOCK_JUMP = 120.0  # packets further back in time than this restart the clock
+
+_WAYS = 8
+_ACTIVE = 1 << 31
+_WAY = np.dtype([("tag", "u4"), ("rank", "u4")])  # rank: _ACTIVE or not, then the sweep of its last use
+_STATE = np.dtype(
+    [("next_sweep", "f8")] + [(name, "i8") for name in ("sweeps", "active", "swept", "kept", "written", "evicted")]
+)
+_NO_PACKETS = np.zeros(0, PACKET)
+
+
+class FlowTable:
+    def __init__(self, capacity: int = CAPACITY) -> None:
+        """`capacity` is a power of two."""
+        self._ways = np.zeros(capacity, _WAY)
+        self._entries = np.zeros(capacity, FLOW)
+        self._active = np.zeros(capacity, np.int32)
+        self._state = np.zeros(1, _STATE)
+        self._out = np.zeros(8192, FLOW)
+
+    @property
+    def evicted(self) -> int:
+        return int(self._state["evicted"][0])
+
+    def add(self, packets: np.ndarray) -> Iterator[np.ndarray]:
+        """Counts the packets, and yields the records that their times complete."""
+        return self._run(packets, np.nan)
+
+    def advance(self, now: float) -> Iterator[np.ndarray]:
+        """Yields the records that time out by `now`, for a link that is silent."""
+        return self._run(_NO_PACKETS, now)
+
+    def flush(self) -> Iterator[np.ndarray]:
+        return self.advance(self._state["next_sweep"][0] + ACTIVE_TIMEOUT + 1)
+
+    def _run(self, packets: np.ndarray, now: float) -> Iterator[np.ndarray]:
+        done = 0
+        while done >= 0:
+            done = _count(packets, done, now, self._ways, self._entries, self._active, self._state, self._out)
+            if written := self._state["written"][0]:
+                yield joined([self._out[:written]])
+
+
+@kernel
+def _count(
+    packets: np.ndarray,
+    first: int,
+    now: float,
+    ways: np.ndarray,
+    entries: np.ndarray,
+    active: np.ndarray,
+    states: np.ndarray,
+    out: np.ndarray,
+) -> int:
+    """Returns the packet to resume from once `out` has been emptied, or -1 when all is done."""
+    state = states[0]
+    state["written"] = 0
+    for index in range(first, len(packets) + 1):
+        time = packets[index]["time"] if index < len(packets) else now
+        while time >= state["next_sweep"] or time < state["next_sweep"] - CLOCK_JUMP:
+            if state["active"] == 0:
+                state["next_sweep"] = np.floor(time) + 1
+            elif not _sweep(ways, entries, active, state, out):
+                return index
+        if index < len(packets):
+            if state["written"] == len(out):
+                return index
+            _add(packets[index], ways, entries, active, state, out)
+    return -1
+
+
+@inlined
+def _sweep(ways: np.ndarray, entries: np.ndarray, active: np.ndarray, state: np.void, out: np.ndarray) -> bool:
+    while state["swept"] < state["active"]:
+        if state["written"] == len(out):
+            return False
+        slot = active[state["swept"]]
+        state["swept"] += 1
+        if _is_due(entries[slot], state["next_sweep"]):
+            _write(entries, slot, state, out)
+            ways[slot]["rank"] = state["sweeps"] % _ACTIVE
+        else:
+            active[state["kept"]] = slot
+            state["kept"] += 1
+    state["active"] = state["kept"]
+    state["swept"] = state["kept"] = 0
+    state["sweeps"] += 1
+    state["next_sweep"] += 1
+    return True
+
+
+@inlined
+def _is_closed(flow: np.void) -> bool:
+    return ((flow["src_flags"] | flow["dest_flags"]) & RST | flow["src_flags"] & flow["dest_flags"] & FIN) != 0
+
+
+@inlined
+def _is_due(flow: np.void, now: float) -> bool:
+    is_open = flow["proto"] == TCP and (flow["continued"] or flow["src_flags"] & flow["dest_flags"] & ACK != 0)
+    idle_timeout = OPEN_TCP_IDLE_TIMEOUT if is_open and not _is_closed(flow) else IDLE_TIMEOUT
+    is_busy = flow["src_packets"] + flow["dest_packets"] >= BUSY_PACKETS
+    return now - flow["end"] >= idle_timeout or now - flow["start"] >= (IDLE_TIMEOUT if is_busy else ACTIVE_TIMEOUT)
+
+
+@inlined
+def _write(entries: np.ndarray, slot: int, state: np.void, out: np.ndarray) -> None:
+    flow = entries[slot]
+    if flow["proto"] == TCP and not flow["continued"] and _began_with_server(flow):
+        _turn_around(flow)
+    flow["emitted"] = state["next_sweep"]
+    out[state["written"]] = flow
+    state["written"] += 1
+    flow["continued"] = True
+    _clear_counts(flow)
+
+
+@inlined
+def _clear_counts(flow: np.void) -> None:
+    flow["src_packets"] = flow["dest_packets"] = flow["src_bytes"] = flow["dest_bytes"] = 0
+    flow["src_flags"] = flow["dest_flags"] = 0
+
+
+@inlined
+def _began_with_server(flow: np.void) -> bool:
+    """For a connection whose handshake wasn't seen, the ports have to tell."""
+    if flow["src_flags"] & SYN or flow["src_port"] >= flow["dest_port"]:
+        return False
+    answered = flow["dest_packets"] > 0 and flow["dest_flags"] & RST == 0
+    return answered or flow["src_port"] < 1024 or (flow["src_port"] < 10000 and flow["dest_port"] >= 32768)
+
+
+@inlined
+def _turn_around(flow: np.void) -> None:
+    flow["src_hi"], flow["dest_hi"] = flow["dest_hi"], flow["src_hi"]
+    flow["src_lo"], flow["dest_lo"] = flow["dest_lo"], flow["src_lo"]
+    flow["src_mac"], flow["dest_mac"] = flow["dest_mac"], flow["src_mac"]
+    flow["src_port"], flow["dest_port"] = flow["dest_port"], flow["src_port"]
+    flow["src_flags"], flow["dest_flags"] = flow["dest_flags"], flow["src_flags"]
+    flow["src_bytes"], flow["dest_bytes"] = flow["dest_bytes"], flow["src_bytes"]
+    flow["src_packets"], flow["dest_packets"] = flow["dest_packets"], flow["src_packets"]
+
+
+@inlined
+def _side(flow: np.void, packet: np.void) -> int:
+    """1 if the packet comes from the flow's source, -1 if from its destination, 0 if it isn't of this flow."""
+    sender = (packet["src_lo"], packet["src_hi"], packet["src_port"])
+    receiver = (packet["dest_lo"], packet["dest_hi"], packet["dest_port"])
+    source = (flow["src_lo"], flow["src_hi"], flow["src_port"])
+    destination = (flow["dest_lo"], flow["dest_hi"], flow["dest_port"])
+    if flow["proto"] != packet["proto"]:
+        return 0
+    if sender == source and receiver == destination:
+        return 1
+    return -1 if sender == destination and receiver == source else 0
+
+
+@inlined
+def _starts_anew(flow: np.void, packet: np.void, side: int) -> bool:
+    is_dormant = flow["src_packets"] + flow["dest_packets"] == 0
+    if packet["proto"] == TCP:
+        return packet["flags"] & (SYN | ACK) == SYN and (is_dormant or _is_closed(flow))
+    if packet["proto"] == UDP:
+        return is_dormant and abs(packet["time"] - flow["end"]) > UDP_MEMORY
+    if packet["proto"] == ARP and not is_dormant:
+        # Another machine that claims the same address must not hide in its owner's record.
+        if side > 0:
+            return packet["src_mac"] != flow["src_mac"]
+        return packet["flags"] == ARP_REQUEST or (flow["dest_packets"] > 0 and packet["src_mac"] != flow["dest_mac"])
+    return is_dormant and packet["time"] - flow["end"] >= IDLE_TIMEOUT
+
+
+@inlined
+def _open(flow: np.void, packet: np.void) -> int:
+    flow["src_hi"], flow["src_lo"], flow["src_port"] = packet["src_hi"], packet["src_lo"], packet["src_port"]
+    flow["dest_hi"], flow["dest_lo"], flow["dest_port"] = packet["dest_hi"], packet["dest_lo"], packet["dest_port"]
+    flow["src_mac"], flow["dest_mac"] = packet["src_mac"], packet["dest_mac"]
+    flow["proto"], flow["continued"] = packet["proto"], False
+    _clear_counts(flow)
+    if packet["proto"] == TCP and packet["flags"] & (SYN | ACK) == SYN | ACK:
+        _turn_around(flow)
+        return -1
+    return 1
+
+
+@inlined
+def _add(
+    packet: np.void, ways: np.ndarray, entries: np.ndarray, active: np.ndarray, state: np.void, out: np.ndarray
+) -> None:
+    sender = mix(packet["src_lo"], packet["src_hi"] + np.uint64(packet["src_port"]))
+    receiver = mix(packet["dest_lo"], packet["dest_hi"] + np.uint64(packet["dest_port"]))
+    digest = sender + receiver
+    tag = np.uint32(digest >> np.uint64(32)) | np.uint32(1)
+    first = np.int64(digest & np.uint64(len(ways) - _WAYS))
+    slot, side = first, 0
+    for way in range(first, first + _WAYS):
+        if ways[way]["tag"] == tag:
+            slot, side = way, _side(entries[way], packet)
+            if side:
+                break
+    if side == 0:
+        for way in range(first, first + _WAYS):
+            if ways[way]["tag"] == 0 or ways[way]["rank"] < ways[slot]["rank"]:
+                slot = way
+                if ways[way]["tag"] == 0:
+                    break
+    flow, is_active = entries[slot], ways[slot]["rank"] >= _ACTIVE
+    if side == 0 or _starts_anew(flow, packet, side):
+        if is_active:
+            state["evicted"] += side == 0
+            _write(entries, slot, state, out)
+        side = _open(flow, packet)
+    if not is_active:
+        active[state["active"]] = slot
+        state["active"] += 1
+    ways[slot]["tag"], ways[slot]["rank"] = tag, _ACTIVE + state["sweeps"] % _ACTIVE
+    _tally(flow, packet, side)
+
+
+@inlined
+def _tally(flow: np.void, packet: np.void, side: int) -> None:
+    if flow["src_packets"] + flow["dest_packets"] == 0:
+        flow["start"] = flow["end"] = packet["time"]
+    flow["start"], flow["end"] = min(flow["start"], packet["time"]), max(flow["end"], packet["time"])
+    if side > 0:
+        flow["src_mac"] = packet["src_mac"]
+        flow["src_packets"] += 1
+        flow["src_bytes"] += packet["bytes"]
+        flow["src_flags"] |= packet["flags"]
+    else:
+        flow["dest_mac"] = packet["src_mac"]
+        flow["dest_packets"] += 1
+        flow["dest_bytes"] += packet["bytes"]
+        flow["dest_flags"] |= packet["flags"]
