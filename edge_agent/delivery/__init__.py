@@ -1,0 +1,1 @@
+"""Getting events and status to the tools that an operator already runs."""

@@ -1,0 +1,1 @@
+"""What people read: the fleet view in a terminal and the HTML report."""
