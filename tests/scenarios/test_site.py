@@ -50,9 +50,11 @@ def test_the_first_rule_marks_the_attack_and_not_the_background(name, kind, tmp_
     assert marked
     monkeypatch.setattr(Scene, "_live", lambda *_, **__: None)
     site.write_case(name, path)
+    alone = matching(rule, path)
+    assert len(alone) == sum(proto == rule.proto for _, proto, *_ in packets(path))
     # DNS and ARP rules can't tell the attacker's ordinary look-ups from the attack.
     allowance = 0.3 * len(marked) if name.startswith(("dns", "arp")) else 0
-    assert len(marked) - len(matching(rule, path)) <= allowance
+    assert len(marked) - len(alone) <= allowance
 
 
 @pytest.mark.parametrize("kind", KINDS)

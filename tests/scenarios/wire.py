@@ -81,7 +81,9 @@ class Wire:
     def ip(self, t, src, dest, proto, head, size):
         """A packet of `size` bytes above IP: `head`, with its checksum still zero, then zeros."""
         addresses, at = src.ip + dest.ip, _CHECKSUM_AT[proto]
-        check = (_checksum(head) if proto == ICMP else _checksum(addresses + head, proto + size)) or 65535
+        check = _checksum(head) if proto == ICMP else _checksum(addresses + head, proto + size)
+        if proto == UDP and not check:
+            check = 65535  # zero would mean "no checksum"
         if len(addresses) == 8:
             ident = len(self.frames) * 7919 & 65535
             words = 0x4500 + 20 + size + ident + 0x4000 + (src.ttl << 8) + proto
