@@ -1,0 +1,52 @@
+"""The two affine heads, and refitting them to a site in closed form.
+
+A head maps the window's mean latent c̄ to a scale and a shift per feature: c̄ @ weight + bias is (scale - 1, shift).
+Shapes: B windows, T steps, F features, C context features, L latent width.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+# The pull toward the trained head, in flows' worth of evidence. Without it a head would normalise an attack away.
+SHRINKAGE = 20.0
+
+
+class Heads(NamedTuple):
+    input_weight: np.ndarray  # (L, 2F)
+    input_bias: np.ndarray  # (2F,)
+    output_weight: np.ndarray
+    output_bias: np.ndarray
+
+    @classmethod
+    def identity(cls, latent: int, features: int) -> "Heads":
+        weight, bias = np.zeros((latent, 2 * features), np.float32), np.zeros(2 * features, np.float32)
+        return cls(weight, bias, weight, bias)
+
+
+class Outputs(NamedTuple):
+    reconstruction: np.ndarray  # (B, T, F)
+    decoded: np.ndarray  # (B, T, F), before the output head
+    latents: np.ndarray  # (B, T, L)
+
+
+Model = Callable[[np.ndarray, np.ndarray, Heads], Outputs]  # features (B, T, F), context (B, T, C), heads
+
+
+def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.ndarray, weights: np.ndarray) -> Heads:
+    """Heads under which the network rebuilds these normal windows better. `weights` is (B, T).
+
+    The reconstruction is linear in the output head's weights, so this is one ridge regression per feature.
+    """
+    outputs = model(features, context, trained)
+    summary = np.column_stack([outputs.latents.mean(axis=1), np.ones(len(features))]).astype(np.float64)  # (B, L+1)
+    error = (features - outputs.reconstruction) * weights[..., None]
+    change = np.zeros((2, summary.shape[1], features.shape[2]))
+    for feature in range(features.shape[2]):
+        terms = np.stack([outputs.decoded[..., feature], np.ones(weights.shape)], axis=-1)  # (B, T, 2)
+        design = (terms[..., None] * summary[:, None, None, :]).reshape(weights.size, -1)
+        gram = design.T @ (design * weights.reshape(-1, 1)) + SHRINKAGE * np.eye(design.shape[1])
+        change[..., feature] = np.linalg.solve(gram, design.T @ error[..., feature].ravel()).reshape(2, -1)
+    step = np.concatenate(change, axis=1).astype(np.float32)  # (L+1, 2F)
+    return trained._replace(output_weight=trained.output_weight + step[:-1], output_bias=trained.output_bias + step[-1])

@@ -1,0 +1,24 @@
+"""From reconstruction error to a flow's score, and from scores to the evidence for an incident."""
+
+import numpy as np
+
+SUSPECT = 0.5  # a flow that scores higher counts toward an incident
+EVIDENCE_POWER = 4  # evidence is this norm of the scores: it takes 16 like flows to double it
+EVIDENCE_SECONDS = 3600.0  # and it fades over this time
+
+
+def flow_scores(deviations: np.ndarray, reconstruction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The part of each deviation that the network didn't rebuild, because normal life doesn't explain it, and the score.
+
+    The score is that part's length times the square of its share of the whole. The share keeps a big but ordinary
+    change, such as a new cloud server, below a small one that nothing explains.
+    """
+    error = np.clip(deviations - reconstruction, 0, deviations)
+    error_energy = np.einsum("...f,...f->...", error, error)
+    share = error_energy / (np.einsum("...f,...f->...", deviations, deviations) + 1e-3)
+    return error, np.sqrt(error_energy) * share
+
+
+def window_errors(features: np.ndarray, reconstruction: np.ndarray) -> np.ndarray:
+    """The published score: each window's mean squared error."""
+    return np.square(features - reconstruction).mean(axis=(1, 2))

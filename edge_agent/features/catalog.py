@@ -1,0 +1,67 @@
+"""Every feature, declared once.
+
+A *measure* describes a flow or the activity around it, on any network. A *deviation* says how the flow differs from
+the site's baseline, and is 0 if it doesn't. A *trait* is context: what kind of flow it is, and how settled its
+device's habits are. A model names those that it rebuilds and those that only condition it.
+"""
+
+from dataclasses import dataclass
+
+BURST_SECONDS = 10.0  # the two horizons over which activity fades
+TREND_SECONDS = 1800.0
+
+
+@dataclass(frozen=True)
+class Measure:
+    name: str
+    unit: str
+    words: str  # follows the source's address in an alert
+    horizon: float = 0.0
+    tolerance: float = 0.5  # the least spread assumed around the site's range, as a natural logarithm
+
+
+MEASURES = (
+    Measure("packets_sent", "packets", "sent {n} packets to {peer} on {service} in one flow"),
+    Measure("bytes_sent", "bytes", "sent {n} bytes to {peer} on {service} in one flow"),
+    Measure("bytes_received", "bytes", "received {n} bytes from {peer} on {service} in one flow"),
+    Measure("size_sent", "bytes", "sent packets of {n} bytes to {peer} on {service}", tolerance=0.15),
+    Measure("size_received", "bytes", "received packets of {n} bytes from {peer} on {service}", tolerance=0.15),
+    Measure("duration", "seconds", "talked to {peer} on {service} for {n} s", tolerance=1.0),
+    Measure("flow_burst", "flows", "opened {n} flows on {service} in about 10 s", BURST_SECONDS),
+    Measure("flow_trend", "flows", "opened {n} flows to {peer} on {service} in about 30 min", TREND_SECONDS),
+    Measure("packet_burst", "packets", "sent {n} packets to {peer} on {service} in about 10 s", BURST_SECONDS),
+    Measure("byte_trend", "bytes", "sent {n} bytes to {peer} on {service} in about 30 min", TREND_SECONDS),
+    Measure("hosts_contacted", "hosts", "reached {n} hosts on {service} in about 30 min", TREND_SECONDS, 0.3),
+    Measure("ports_contacted", "ports", "tried {n} ports on {peer} in about 30 min", TREND_SECONDS, 0.3),
+    Measure("target_burst", "services", "tried {n} hosts and ports in about 10 s", BURST_SECONDS),
+    Measure("failures", "flows", "had {n} flows on {service} refused or unanswered in about 30 min", TREND_SECONDS),
+    Measure("sources", "hosts", "is one of {n} sources that reached {peer} in about 10 s", BURST_SECONDS),
+    Measure("address_claims", "claims", "was claimed {n} times by {mac}, which isn't its owner", TREND_SECONDS, 0.2),
+)
+MEASURE_NAMES = tuple(measure.name for measure in MEASURES)
+
+NOVELTIES = {
+    "new_device": "is a new device here, and talked to {peer} on {service}",
+    "new_peer": "talked to {peer} for the first time, on {service}",
+    "new_service": "used {service} for the first time, with {peer}",
+    "new_channel": "used {service} with {peer} for the first time",
+    "new_site_service": "used {service} with {peer}; no device here has used it before",
+    "new_site_peer": "talked to {peer} on {service}; no device here has talked to it before",
+}
+DEVIATIONS = (*(f"odd_{name}" for name in MEASURE_NAMES), *NOVELTIES)
+
+FLOW_TRAITS = (
+    "tcp", "udp", "icmp", "arp", "upkeep", "web", "control", "reply", "dynamic_port",
+    "to_group", "to_outside", "from_outside", "answered", "failed", "opened", "continued",
+)  # fmt: skip
+HABIT_TRAITS = (
+    "usage",
+    "service_peers",
+    "peer_churn",
+    "device_services",
+    "device_peers",
+    "peer_serves",
+    "baseline_span",
+)
+
+FEATURES = (*DEVIATIONS, *MEASURE_NAMES, *FLOW_TRAITS, *HABIT_TRAITS)

@@ -1,0 +1,105 @@
+"""What a flow is for, and where its ends are, from protocol facts that hold on any network."""
+
+import numpy as np
+
+from edge_agent.compiled import mix
+from edge_agent.flows import record
+from edge_agent.flows.record import ARP, ICMP, ICMPV6, IPV4_PREFIX, TCP, UDP
+
+# A service is protocol << 17 | REPLY or not | port.
+REPLY = 1 << 16
+DYNAMIC = 0xFFFF  # stands for all the ports that systems hand out at random
+_FIRST_DYNAMIC = 32768
+_ARP_ANNOUNCEMENT = 3
+
+# Names, addresses, time and discovery: every device does these when it starts, and now and then after.
+UPKEEP_PORTS = (53, 67, 68, 123, 137, 138, 546, 547, 1900, 3702, 5351, 5353, 5355)
+WEB_PORTS = (80, 443, 8080, 8443)
+# Remote shells and industrial protocols: one flow can change what a machine does.
+CONTROL_PORTS = (21, 22, 23, 102, 502, 2323, 2404, 3389, 4840, 5555, 5900, 20000, 44818, 47808)
+
+hashed = mix.py_func  # the same hash, over arrays
+
+
+def _port_table(ports: tuple[int, ...]) -> np.ndarray:
+    return np.isin(np.arange(1 << 16), ports)
+
+
+_IS_UPKEEP, _IS_WEB, _IS_CONTROL = map(_port_table, (UPKEEP_PORTS, WEB_PORTS, CONTROL_PORTS))
+_IS_SERVER = _IS_UPKEEP | _IS_WEB
+
+
+def services_of(flows: np.ndarray) -> np.ndarray:
+    proto, src_port, dest_port = (flows[name].astype(np.int64) for name in ("proto", "src_port", "dest_port"))
+    port = np.where(dest_port >= _FIRST_DYNAMIC, np.where(_IS_CONTROL[dest_port], dest_port, DYNAMIC), dest_port)
+    is_reply = (proto == UDP) & _IS_SERVER[src_port] & (dest_port >= 1024) & ~_IS_SERVER[dest_port]
+    port = np.where(is_reply, REPLY | src_port, port)
+    port = np.where((proto == ICMP) | (proto == ICMPV6), src_port, port)
+    announces = (flows["src_lo"] == flows["dest_lo"]) | (flows["src_lo"] == IPV4_PREFIX)
+    operation = np.where(flows["src_flags"] == record.ARP_REPLY, record.ARP_REPLY, record.ARP_REQUEST)
+    port = np.where(proto == ARP, np.where(announces, _ARP_ANNOUNCEMENT, operation), port)
+    return (proto << 17 | port).astype(np.uint32)
+
+
+def service_text(service: int) -> str:
+    proto, port = service >> 17, service & 0xFFFF
+    name = record.PROTOCOL_NAMES[proto]
+    if proto == ARP:
+        return f"ARP ({('requests', 'unasked replies', 'announcements')[port - 1]})"
+    if proto in (ICMP, ICMPV6):
+        return f"{name} type {port}"
+    if service & REPLY:
+        return f"{name} from port {port}"
+    return f"a high {name} port" if port == DYNAMIC else f"{name} port {port}" if port else name
+
+
+def is_ipv4(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
+    return (hi == 0) & (lo >> 32 == 0xFFFF)
+
+
+def is_link_scoped(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
+    """Unspecified and link-local addresses, which a device uses beside its real one."""
+    return (hi >> 54 == 0x3FA) | ((hi == 0) & ((lo == 0) | (lo == IPV4_PREFIX) | (lo >> 16 == 0xFFFFA9FE)))
+
+
+def is_private(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
+    first, second = lo >> 24 & 255, lo >> 16 & 255
+    private = (
+        (first == 10) | (first == 127) | ((first == 172) & (second >> 4 == 1)) | ((first == 192) & (second == 168))
+    )
+    return (is_ipv4(hi, lo) & private) | (hi >> 57 == 0x7E) | is_link_scoped(hi, lo) | ((hi == 0) & (lo == 1))
+
+
+def is_to_group(flows: np.ndarray, services: np.ndarray) -> np.ndarray:
+    hi, lo = flows["dest_hi"], flows["dest_lo"]
+    is_subnet_broadcast = (lo & 255 == 255) & is_private(hi, lo) & (flows["dest_packets"] == 0)
+    by_address = (hi >> 56 == 0xFF) | (is_ipv4(hi, lo) & ((lo >> 28 & 15 >= 14) | is_subnet_broadcast))
+    by_link = (flows["dest_mac"] >> 40 & 1 == 1) & (flows["dest_packets"] == 0)
+    return np.where(flows["proto"] == ARP, services & 0xFFFF == _ARP_ANNOUNCEMENT, by_address | by_link)
+
+
+def has_failed(flows: np.ndarray, to_group: np.ndarray) -> np.ndarray:
+    """Got no answer, or only a reset."""
+    was_refused = (flows["proto"] == TCP) & (flows["dest_flags"] & (record.RST | record.SYN | record.PSH) == record.RST)
+    was_unanswered = (flows["dest_packets"] == 0) & (flows["dest_bytes"] == 0)
+    return (was_refused | was_unanswered) & ~flows["continued"] & ~to_group
+
+
+def service_traits(services: np.ndarray) -> dict[str, np.ndarray]:
+    proto, port = services >> 17, services & 0xFFFF
+    has_ports, is_icmp = (proto == TCP) | (proto == UDP), (proto == ICMP) | (proto == ICMPV6)
+    is_icmp_upkeep = np.where(proto == ICMP, (port == 3) | (port == 5) | (port == 11), port != 128)
+    return {
+        "tcp": proto == TCP,
+        "udp": proto == UDP,
+        "icmp": is_icmp,
+        "arp": proto == ARP,
+        "upkeep": ((proto == UDP) & _IS_UPKEEP[port])
+        | (is_icmp & is_icmp_upkeep)
+        | (proto == ARP)
+        | (proto == record.IGMP),
+        "web": has_ports & _IS_WEB[port],
+        "control": has_ports & _IS_CONTROL[port],
+        "reply": (services & REPLY != 0) | ((proto == ARP) & (port == record.ARP_REPLY)),
+        "dynamic_port": port == DYNAMIC,
+    }

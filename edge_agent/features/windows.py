@@ -1,0 +1,77 @@
+"""Each device's latest flows, as the windows that the network reads.
+
+Windows are per device, so that an attack doesn't raise its neighbours' scores. They never wait to fill: each second,
+a device's new flows go at the end of a window, behind the ones before them. A busy device's windows don't overlap.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.errors import UserError
+from edge_agent.features.catalog import FEATURES
+
+STREAMS = 8192  # more devices than this share streams; all unknown devices share one
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a model reads."""
+
+    features: list[str]  # rebuilt by the network
+    context: list[str]  # only conditions it
+    steps: int
+    mean: list[float]  # of the features, then the context
+    scale: list[float]
+
+    def __post_init__(self) -> None:
+        if unknown := [name for name in self.features + self.context if name not in FEATURES]:
+            raise UserError(f"unknown features {', '.join(unknown)}; this version has {', '.join(FEATURES)}")
+
+    def rows(self, values: np.ndarray) -> np.ndarray:
+        """(flows, FEATURES) to this model's standardised columns."""
+        chosen = values.T[[FEATURES.index(name) for name in self.features + self.context]]
+        chosen -= np.array(self.mean, np.float32)[:, None]
+        chosen /= np.array(self.scale, np.float32)[:, None]
+        return chosen.T
+
+
+@dataclass(frozen=True)
+class Windows:
+    rows: np.ndarray  # (rows, columns): the batch's flows, then older ones
+    members: np.ndarray  # (windows, steps) indices into rows
+    window_of: np.ndarray  # (flows,) where each of the batch's flows is scored
+    step_of: np.ndarray
+
+    def __len__(self) -> int:
+        return len(self.members)
+
+
+class Windower:
+    def __init__(self, steps: int, columns: int) -> None:
+        self._steps = steps
+        self._history = np.zeros((STREAMS, steps - 1, columns), np.float32)
+
+    def cut(self, rows: np.ndarray, devices: np.ndarray, seconds: np.ndarray) -> Windows:
+        """Windows for a batch of at least one flow."""
+        count, past = len(rows), self._steps - 1
+        streams = np.where(devices < 0, 0, 1 + devices % (STREAMS - 1)).astype(np.uint16)
+        order = np.argsort(streams, kind="stable")
+        streams, seconds, index = streams[order], seconds[order], np.arange(count)
+        starts_stream = np.r_[True, streams[1:] != streams[:-1]]
+        starts_second = starts_stream | np.r_[True, seconds[1:] != seconds[:-1]]
+        starts_window = (index - np.maximum.accumulate(index * starts_second)) % self._steps == 0
+
+        # One line of all streams end to end, each led by its history.
+        present = streams[starts_stream]
+        place = index + past * np.cumsum(starts_stream)
+        line = np.empty(count + past * len(present), np.intp)
+        line[place] = order
+        line[(place[starts_stream, None] - np.arange(past, 0, -1)).ravel()] = count + np.arange(past * len(present))
+        table = np.concatenate([rows, self._history[present].reshape(-1, rows.shape[1])])
+        self._history[present] = table[line[place[np.roll(starts_stream, -1), None] - np.arange(past - 1, -1, -1)]]
+
+        last, window = place[np.roll(starts_window, -1)], np.cumsum(starts_window) - 1
+        window_of, step_of = np.empty(count, np.intp), np.empty(count, np.intp)
+        window_of[order], step_of[order] = window, past - (last[window] - place)
+        return Windows(table, line[last[:, None] - np.arange(past, -1, -1)], window_of, step_of)

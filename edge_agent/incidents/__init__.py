@@ -1,0 +1,1 @@
+"""Scored flows to incidents, and incidents to alerts."""

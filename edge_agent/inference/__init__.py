@@ -1,0 +1,1 @@
+"""The exported network: its bundle, the backends that run it, and scoring flows with it."""

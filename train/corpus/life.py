@@ -1,0 +1,183 @@
+"""Imagined sites: real flows, rearranged into the ordinary changes that a few short recordings can't show."""
+
+import numpy as np
+
+from edge_agent.features.services import CONTROL_PORTS, is_private
+from edge_agent.flows.record import ARP, ARP_REPLY, ARP_REQUEST, ICMP, TCP, UDP, joined
+from train.corpus.stock import GATEWAY, LAN, Dice, Habit, Stock, at_times, between, plain, resized, unanswered
+
+_MOST_FLOWS = 700  # of one habit
+
+
+class Site:
+    """Normal flows from time 0 to `end`, of which the part before `split` is the baseline."""
+
+    def __init__(self, stock: Stock, dice: Dice) -> None:
+        self._stock, self._dice = stock, dice
+        self.split = dice.between(90, 2 * 86400)
+        self.end = self.split + max(self.split * dice.between(0.3, 2), 600)
+        self.devices = [LAN + 10 + number for number in range(dice.count(2, 12))]
+        parts = []
+        for number, device in enumerate(self.devices):
+            if dice.chance(0.3):
+                parts.append(self._recording(device, number))
+            else:
+                parts += [self._routine(device, dice.pick(stock.upkeep)) for _ in range(dice.count(1, 5))]
+                parts += [
+                    self._routine(device, dice.pick(stock.work)) for _ in range(dice.count(1, 4) - dice.chance(0.3))
+                ]
+                parts += self._browsing(device) if dice.chance(0.15) else []
+        for event in (self._upkeep, self._upkeep, self._upkeep, self._stray, self._visitor, self._errand):
+            parts += [event() for _ in range(dice.count(1, 4) - 1)]
+        flows = joined(parts)
+        self.flows = flows.compress((flows["end"] >= 0) & (flows["end"] < self.end))
+
+    def _later(self) -> float:
+        return float(self._dice.rng.uniform(self.split, self.end))
+
+    def _recording(self, device: int, number: int) -> np.ndarray:
+        """A real capture, on a subnet and with MACs of its own, played from a random point."""
+        flows = self._dice.pick(self._stock.recordings)
+        count = min(len(flows), 2 * _MOST_FLOWS)
+        flows = joined([flows[self._dice.rng.integers(len(flows) - count + 1) :][:count]])
+        ends = flows["end"] - flows["end"][0]
+        if ends[-1] < self.end:  # spread its sessions out
+            pauses = np.diff(ends, prepend=0) > 20
+            ends += np.cumsum(pauses) / max(pauses.sum(), 1) * (self.end - ends[-1])
+        for end in ("src", "dest"):
+            hi, lo, mac = (flows[f"{end}_{part}"] for part in ("hi", "lo", "mac"))
+            moves = is_private(hi, lo) & (hi == 0) & (lo & 0xFFFFFFFF != 0)
+            flows[f"{end}_lo"] = np.where(moves, (lo & 0xFFF) + (LAN + (number + 1 << 12)), lo)
+            flows[f"{end}_mac"] = np.where(mac != 0, mac ^ np.uint64(number + 1 << 24), mac)
+        return at_times(flows, ends - self._dice.rng.uniform(0, max(ends[-1] - self.end, 0)))
+
+    def _routine(self, device: int, habit: Habit) -> np.ndarray:
+        """One service, used regularly or in bursts, with the rotating peers, jitter and outages of real life."""
+        dice, rng = self._dice, self._dice.rng
+        burst = 1 if dice.chance(0.6) else dice.count(2, 12)
+        rounds = dice.count(4, _MOST_FLOWS // burst)
+        period = self.end / rounds
+        starts = dice.times(rng.uniform(0, period), period, rounds)
+        sizes = np.full(rounds, burst) if dice.chance(0.5) else rng.geometric(1 / burst, rounds)
+        if dice.chance(0.3):  # busier for a while
+            extra = dice.times(rng.uniform(0, self.end), period / dice.between(0.5, 2), max(rounds // 4, 1))
+            starts, sizes = np.append(starts, extra), np.append(sizes, rng.choice(sizes, len(extra)))
+        ends = np.sort(np.repeat(starts, sizes) + rng.uniform(0, dice.between(0.5, 20), sizes.sum()))
+        flows = dice.sample(habit.flows if dice.chance(0.6) else dice.sample(habit.flows, 1), len(ends))
+        if not habit.is_upkeep:
+            self._vary(flows, habit)
+        flows = between(
+            at_times(flows, ends), device, None if habit.to_group else self._peers(device, habit, len(ends))
+        )
+        if dice.chance(0.2):
+            outage = rng.uniform(0, self.end)
+            unanswered(flows, (ends > outage) & (ends < outage + period * dice.between(1, 10)))
+        if dice.chance(0.3):  # a reconnection or a retry, here and there
+            rows = rng.integers(len(flows), size=dice.count(1, 4))
+            flows[rows] = resized(
+                resized(flows[rows], "src", dice.between(1, 10), dice.between(1, 3)),
+                "dest",
+                dice.between(1, 10),
+                dice.between(1, 4),
+            )
+        return flows
+
+    def _vary(self, flows: np.ndarray, habit: Habit) -> None:
+        dice = self._dice
+        if dice.chance(0.5):
+            scale = dice.rng.lognormal(0, dice.between(0.03, 0.8), len(flows))
+            resized(resized(flows, "src", scale), "dest", scale, dice.rng.lognormal(0, 0.05, len(flows)))
+        if dice.chance(0.4) and not habit.to_group:
+            ports = (1883, 8883, dice.count(1024, 30000), 443 if habit.to_outside else dice.pick(CONTROL_PORTS))
+            flows["dest_port"] = np.where(np.isin(flows["proto"], (TCP, UDP)), dice.pick(ports), flows["dest_port"])
+        if dice.chance(0.25):  # one connection that stays open
+            flows["continued"], flows["src_flags"] = True, flows["src_flags"] & 0xF8
+            flows["start"] = flows["end"] - dice.between(0.1, 60)
+
+    def _peers(self, device: int, habit: Habit, count: int) -> np.ndarray:
+        dice = self._dice
+        if not habit.to_outside:
+            others = [GATEWAY, *(other for other in self.devices if other != device)]
+            known = dice.rng.choice(others, 1 if dice.chance(0.6) else dice.count(2, 8))
+            if habit.is_upkeep:  # neighbours turn up now and then
+                known = np.append(np.repeat(known, dice.count(5, 100)), others)
+            return dice.rng.choice(known, count).astype(np.uint64)
+        if dice.chance(0.4):  # moves to another server now and then, maybe for the first time after the baseline
+            moves = np.cumsum(dice.rng.random(count) < dice.between(0.5, 30) / count)
+            return dice.outside(moves[-1] + 1)[moves]
+        pool = dice.outside(1 if dice.chance(0.4) else dice.count(2, 40))
+        choice = np.minimum(dice.rng.zipf(1.4, count) - 1, len(pool) - 1)
+        return np.where(np.arange(count) > count * dice.between(0.3, 3), dice.outside(len(pool))[choice], pool[choice])
+
+    def _browsing(self, device: int) -> list[np.ndarray]:
+        """A person at a computer or phone: sessions of many servers and sizes."""
+        dice, parts = self._dice, []
+        servers = dice.outside(3000)
+        for _ in range(dice.count(3, 20)):
+            count = dice.count(3, 120)
+            flows = dice.sample(joined([dice.pick(self._stock.web).flows[:20] for _ in range(5)]), count)
+            flows["dest_port"], flows["proto"] = dice.pick((443, 443, 443, 80)), dice.pick((TCP, TCP, UDP))
+            scale = dice.rng.lognormal(0.5, 1.8, count)
+            resized(resized(flows, "src", scale**0.8), "dest", scale, 3)
+            flows["start"] = flows["end"] - np.minimum(dice.rng.lognormal(1.5, 2, count), 3600)
+            ends = dice.times(dice.rng.uniform(0, self.end), dice.between(0.2, 20), count)
+            parts.append(between(at_times(flows, ends), device, servers[dice.rng.zipf(1.2, count) % len(servers)]))
+        return parts
+
+    def _upkeep(self) -> np.ndarray:
+        """A restart, a lease, a wake-up or a neighbour that is off: upkeep that the baseline may never have seen."""
+        dice, device, start = self._dice, self._dice.pick([*self.devices, GATEWAY, LAN + 200]), self._later()
+        parts = []
+        for _ in range(dice.count(1, 7)):
+            habit = dice.pick(self._stock.upkeep)
+            count = dice.count(1, 80 if habit.to_group else 12)
+            flows = at_times(dice.sample(habit.flows, count), dice.times(start, dice.between(2, 100), count))
+            peers = (
+                dice.outside(4)
+                if habit.to_outside
+                else np.array([GATEWAY, *self.devices, LAN + 201])[: dice.count(1, 5)]
+            )
+            resized(flows, "src", dice.between(0.5, 6), dice.between(0.8, 2) if habit.flows["proto"][0] != ARP else 1)
+            parts.append(between(flows, device, None if habit.to_group else dice.rng.choice(peers, count)))
+        if dice.chance(0.4):
+            count = dice.count(1, 40)
+            asking = resized(plain(count, ARP, 28, ARP_REQUEST), "src", dice.count(1, 4))
+            asking["dest_packets"], asking["dest_bytes"], asking["dest_flags"] = 1, 28, ARP_REPLY
+            unanswered(asking, slice(count if dice.chance(0.5) else 0))
+            asking = at_times(asking, dice.times(start, dice.between(4, 120), count))
+            parts.append(between(asking, device, dice.pick([*self.devices, GATEWAY, LAN + 202])))
+        return joined(parts)
+
+    def _stray(self) -> np.ndarray:
+        """Late answers, errors from routers on the way, and the tail of a connection older than the capture."""
+        dice, count = self._dice, self._dice.count(1, 10)
+        device, far = dice.pick(self.devices), GATEWAY if dice.chance(0.4) else int(dice.outside()[0])
+        if dice.chance(0.4):
+            flows = resized(plain(count, UDP, dice.count(48, 400)), "src", dice.count(1, 5))
+            flows["src_port"], flows["dest_port"] = (
+                dice.pick((53, 123, 443, 1900)),
+                dice.rng.integers(1024, 65535, count),
+            )
+        elif dice.chance(0.5):
+            flows = resized(plain(count, ICMP, dice.count(56, 576)), "src", dice.count(1, 25))
+            flows["src_port"] = dice.pick((3, 11))
+            device, far = (far, device) if dice.chance(0.5) else (device, far)
+        else:
+            flows = dice.sample(dice.pick(self._stock.web).flows, dice.count(1, 3))
+            flows["src_flags"] &= 0xFD
+            device, far = int(dice.outside()[0]), device
+        return between(at_times(flows, dice.times(self._later(), dice.between(1, 60), len(flows))), far, device)
+
+    def _visitor(self) -> np.ndarray:
+        """A phone, or a device that slept through the baseline, talking to the web."""
+        dice, count = self._dice, self._dice.count(1, 20)
+        flows = dice.sample(dice.pick(self._stock.web).flows, count)
+        flows = at_times(flows, dice.times(self._later(), dice.between(0.5, 30), count))
+        return between(flows, LAN + dice.count(150, 160), dice.rng.choice(dice.outside(dice.count(1, 6)), count))
+
+    def _errand(self) -> np.ndarray:
+        """A check for updates."""
+        dice, count = self._dice, self._dice.count(1, 2)
+        flows = resized(dice.sample(dice.pick(self._stock.web).flows, count), "dest", dice.between(1, 30), 3)
+        flows = at_times(flows, dice.times(self._later(), 2, count))
+        return between(flows, dice.pick(self.devices), dice.outside()[0])

@@ -1,0 +1,86 @@
+"""CDA-ADN's network. Shapes: B windows, T steps, F features, C context features, L latent width."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+
+class Affine(NamedTuple):
+    """A head as the graph takes it: c̄ @ weight + bias is (scale - 1, shift)."""
+
+    weight: Tensor  # (L, 2F)
+    bias: Tensor  # (2F,)
+
+    def __call__(self, values: Tensor, summary: Tensor) -> Tensor:
+        scale, shift = (summary @ self.weight + self.bias).unsqueeze(1).chunk(2, dim=-1)
+        return values + values * scale + shift
+
+
+class Head(nn.Module):
+    """A latent-guided affine head, in the form that is trained. It starts as the identity."""
+
+    def __init__(self, latent: int, features: int) -> None:
+        super().__init__()
+        self.norm = nn.BatchNorm1d(latent)
+        self.linear = nn.Linear(latent, 2 * features)
+        nn.init.zeros_(self.linear.weight)
+        nn.init.zeros_(self.linear.bias)
+
+    def forward(self, values: Tensor, summary: Tensor) -> Tensor:
+        return Affine(self.linear.weight.T, self.linear.bias)(values, self.norm(summary))
+
+    def folded(self) -> Affine:
+        """The same function in evaluation mode, with the batch normalisation folded in."""
+        norm = self.norm
+        assert norm.running_var is not None and norm.running_mean is not None
+        gain = norm.weight / torch.sqrt(norm.running_var + norm.eps)
+        return Affine(gain[:, None] * self.linear.weight.T, self.linear(norm.bias - gain * norm.running_mean))
+
+
+class Output(NamedTuple):
+    reconstruction: Tensor  # (B, T, F)
+    decoded: Tensor  # (B, T, F), before the output head
+    latents: Tensor  # (B, T, L)
+    mean: Tensor  # (B, T, L)
+    log_variance: Tensor  # (B, T, L)
+    attention: Tensor  # (B, T)
+
+
+class Network(nn.Module):
+    """The encoder, the attention and the decoder. Heads belong to a domain, so they're passed in."""
+
+    def __init__(self, features: int, context: int, hidden: int, latent: int, variational: bool = True) -> None:
+        super().__init__()
+        self.variational = variational
+        self.encoder = nn.GRU(features + context, hidden, batch_first=True)
+        self.to_mean = nn.Linear(hidden, latent)
+        self.to_log_variance = nn.Linear(hidden, latent)
+        self.to_attention = nn.Linear(latent, 1)
+        self.decoder = nn.GRU(latent + context, hidden, batch_first=True)
+        self.to_features = nn.Linear(hidden, features)
+        nn.init.constant_(self.to_log_variance.bias, -6.0)  # noise at full strength would drown the first epochs
+
+    def encode(self, features: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        states, _ = self.encoder(torch.cat([features, context], dim=-1))
+        return self.to_mean(states), self.to_log_variance(states).clamp(-12, 6)
+
+    def decode(self, latents: Tensor, context: Tensor) -> tuple[Tensor, Tensor]:
+        attention = torch.softmax(self.to_attention(latents), dim=1)
+        # Times T, so that even attention leaves the latents at their own scale.
+        states, _ = self.decoder(torch.cat([attention * latents.shape[1] * latents, context], dim=-1))
+        return self.to_features(states), attention.squeeze(-1)
+
+    def forward(
+        self, features: Tensor, context: Tensor, heads: "tuple[Head, Head] | tuple[Affine, Affine] | None" = None
+    ) -> Output:
+        """`heads` are the input and output head; None stands for the identity and spares a pass."""
+        mean, log_variance = self.encode(features, context)
+        if heads is not None:  # the input head needs c̄, so a first pass over the unchanged input provides it
+            mean, log_variance = self.encode(heads[0](features, mean.mean(dim=1)), context)
+        latents = mean
+        if self.training and self.variational:
+            latents = mean + torch.exp(log_variance / 2) * torch.randn_like(mean)
+        decoded, attention = self.decode(latents, context)
+        reconstruction = decoded if heads is None else heads[1](decoded, latents.mean(dim=1))
+        return Output(reconstruction, decoded, latents, mean, log_variance, attention)
