@@ -132,7 +132,7 @@ class Connection:
         except BrokerError:
             self.close()
             raise
-        self._why_closed = ". If this repeats, check that no other sensor has the same name"
+        self._why_closed = ". Unless it is restarting, check that no other sensor has the same name"
 
     def publish(self, topic: str, payload: bytes | str, *, retain: bool = False) -> None:
         """Returns once the broker has accepted the message."""

@@ -14,7 +14,7 @@ from collections import defaultdict, deque
 from collections.abc import Collection, Iterable
 from pathlib import Path
 
-from edge_agent.delivery.outbox_file import Entry, OutboxFile, is_damage, set_aside
+from edge_agent.delivery.outbox_file import Counts, Entry, OutboxFile, is_damage, set_aside
 from edge_agent.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -147,23 +147,18 @@ class Outbox:
             self._file.prepare()
             self._load(self._file)
         if self._changed:
-            self._file.write(list(self._unsaved), self._removed_rows, (self.dropped, self.announced))
+            self._file.write(list(self._unsaved), self._removed_rows, Counts(len(self), self.dropped, self.announced))
             self._unsaved, self._removed_rows, self._changed = {}, [], False
 
     def _load(self, file: OutboxFile) -> None:
         """Puts the file's entries ahead of any that came while it could not be opened."""
         stored, complete = file.read_entries()
-        try:
-            dropped, announced = file.read_overflow()
-        except sqlite3.Error as error:
-            if not is_damage(error):
-                raise
-            dropped, announced, complete = 0, 0, False
-        self.dropped += dropped
-        self.announced += announced
+        if counts := file.read_counts():
+            self.dropped += counts.dropped
+            self.announced += counts.announced
         self._refill(stored + self._entries())
         self._loaded = True
-        if not complete:
+        if not (complete and counts and counts.queued == len(stored)):
             raise ValueError("parts of it cannot be read")
 
     def _start_new_file(self, path: Path, cause: Exception) -> None:

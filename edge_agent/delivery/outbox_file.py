@@ -1,18 +1,21 @@
-"""The outbox's copy on disk: an SQLite file of which every readable row survives damage to the rest."""
+"""The outbox's copy on disk: an SQLite file, read in a way that steps over damage."""
 
 import sqlite3
 import zlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 FORMAT_VERSION = 1
 _MAX_UNREADABLE_ROWS = 20_000  # when to stop stepping over a damaged stretch
+# A damaged header can mark a file read-only, and a damaged schema shows as missing tables and columns.
+_SIGNS_OF_DAMAGE = ("no such", "no column", "values were", "exists", "file format", "decode", "readonly")
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE events (row INTEGER PRIMARY KEY, topic TEXT NOT NULL, payload BLOB NOT NULL, crc INTEGER NOT NULL);
-CREATE TABLE overflow (dropped INTEGER NOT NULL, announced INTEGER NOT NULL);
-INSERT INTO overflow VALUES (0, 0);
+CREATE TABLE counts (queued INTEGER NOT NULL, dropped INTEGER NOT NULL, announced INTEGER NOT NULL);
+INSERT INTO counts VALUES (0, 0, 0);
 PRAGMA user_version = {FORMAT_VERSION};
 COMMIT;
 """
@@ -26,10 +29,16 @@ class Entry:
     row: int | None = None  # None until it is on disk
 
 
+class Counts(NamedTuple):
+    queued: int  # tells of rows that vanished without an error
+    dropped: int
+    announced: int
+
+
 def is_damage(error: Exception) -> bool:
     """Whether the file's content is at fault, as opposed to the disk being full, read-only or failing."""
     if isinstance(error, sqlite3.OperationalError):
-        return any(words in str(error) for words in ("no such", "no column", "file format", "decode", "exists"))
+        return any(words in str(error) for words in _SIGNS_OF_DAMAGE)
     return isinstance(error, sqlite3.DatabaseError | ValueError)
 
 
@@ -78,17 +87,23 @@ class OutboxFile:
                 last, unreadable = last + 1, unreadable + 1
         return entries, not unreadable
 
-    def read_overflow(self) -> tuple[int, int]:
-        dropped, announced = self._db.execute("SELECT total(dropped), total(announced) FROM overflow").fetchone()
-        return int(dropped), int(announced)
+    def read_counts(self) -> Counts | None:
+        """None if they are damaged."""
+        try:
+            row = self._db.execute("SELECT total(queued), total(dropped), total(announced) FROM counts").fetchone()
+        except sqlite3.Error as error:
+            if not is_damage(error):
+                raise
+            return None
+        return Counts(*map(int, row))
 
-    def write(self, added: list[Entry], removed_rows: Iterable[int], overflow: tuple[int, int]) -> None:
+    def write(self, added: list[Entry], removed_rows: Iterable[int], counts: Counts) -> None:
         """One transaction, synced to the disk."""
         insert = "INSERT INTO events VALUES (NULL, ?, ?, ?)"
         with self._db as db:
             db.executemany("DELETE FROM events WHERE row = ?", ((row,) for row in removed_rows))
             rows = [db.execute(insert, (e.topic, e.payload, _checksum(e.topic, e.payload))).lastrowid for e in added]
-            db.execute("UPDATE overflow SET dropped = ?, announced = ?", overflow)
+            db.execute("UPDATE counts SET queued = ?, dropped = ?, announced = ?", counts)
         for entry, row in zip(added, rows, strict=True):
             entry.row = row
 

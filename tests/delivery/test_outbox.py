@@ -95,9 +95,10 @@ def test_acknowledgements_are_written_together(path, monkeypatch):
         (lambda data: data[:40_960] + bytes(4096) + data[45_056:], 190),
         (lambda data: data.replace(b"77  ", b"78  ", 1), 199),
         (lambda data: data[: len(data) // 2], 70),
+        (lambda data: data[:40_964] + b"\1" + data[40_965:], 190),
         (lambda data: b"junk" * 2000, 0),
     ],
-    ids=["a lost page", "a changed byte", "cut short", "no database"],
+    ids=["a lost page", "a changed byte", "cut short", "a page that hides rows", "no database"],
 )
 def test_a_damaged_file_gives_up_what_is_readable(path, damage, least_kept):
     store(path, range(200))
@@ -126,6 +127,14 @@ def test_random_damage_never_stops_new_events_from_being_stored(path):
         path.write_bytes(data)
         store(path, [1000])
         assert 1000 in take_all(Outbox(path))
+
+
+def test_a_header_that_forbids_writing_costs_nothing(path):
+    store(path, [0])
+    data = path.read_bytes()
+    path.write_bytes(data[:18] + b"\x06" + data[19:])
+    store(path, [1])
+    assert take_all(Outbox(path)) == [0, 1]
 
 
 def test_a_file_of_another_format_is_set_aside(path):
