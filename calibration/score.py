@@ -8,7 +8,7 @@ EVIDENCE_SECONDS = 3600.0  # and it fades over this time
 
 
 def flow_scores(deviations: np.ndarray, reconstruction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The part of each deviation that the network didn't rebuild, because normal life doesn't explain it, and the score.
+    """The part of each deviation that the network didn't rebuild, as normal life doesn't explain it, and the score.
 
     The score is that part's length times the square of its share of the whole. The share keeps a big but ordinary
     change, such as a new cloud server, below a small one that nothing explains.

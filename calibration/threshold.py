@@ -15,4 +15,4 @@ def threshold_for(peaks: np.ndarray, days: float, false_alerts_per_day: float) -
     levels = SUSPECT * np.geomspace(1, 1000, 700)
     seen = np.minimum(peaks[:, None] / levels, 1) ** TAIL_POWER
     daily = (seen.sum(axis=0) + PRIOR_DAYS * (TYPICAL_DAILY_PEAK / levels) ** TAIL_POWER) / (days + PRIOR_DAYS)
-    return float(levels[min(np.count_nonzero(daily > false_alerts_per_day), len(levels) - 1)])
+    return float(levels[min(int((daily > false_alerts_per_day).sum()), len(levels) - 1)])

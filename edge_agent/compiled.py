@@ -7,10 +7,13 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-import numba
+import numba as _numba
 import numpy as np
 
 log = logging.getLogger(__name__)
+
+numba: Any = _numba  # its stubs lack the settings and options used here
+signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # Numba makes a float of signed + unsigned
 
 
 def _cache_folder() -> Path:

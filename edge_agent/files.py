@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -13,6 +13,10 @@ def replacing(path: Path) -> Iterator[BinaryIO]:
     partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
         with partial.open("wb") as file:
+            if hasattr(os, "geteuid") and os.geteuid() == 0:  # so that `sudo edge-agent ...` can't lock the service out
+                folder = path.parent.stat()
+                with suppress(OSError):
+                    os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
             yield file
             file.flush()
             os.fsync(file.fileno())

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edge_agent.capture import headers as h
-from edge_agent.compiled import inlined, kernel
+from edge_agent.compiled import inlined, kernel, signed
 from edge_agent.flows.record import PACKET
 
 BATCH = 4096  # frames and their packet records stay in the processor's cache
@@ -56,8 +56,8 @@ def _decode(
         packet = packets[count]
         packet["time"], packet["src_mac"], packet["dest_mac"], packet["bytes"] = frame["time"], 0, 0, 0
         content = data[frame["offset"] : frame["offset"] + frame["size"]]
-        wire_size = max(np.int64(frame["wire_size"]), len(content))
-        layer, at = np.int64(frame["layer"]), np.int64(0)
+        wire_size = max(signed(frame["wire_size"]), len(content))
+        layer, at = signed(frame["layer"]), signed(0)
         for _ in range(MAX_LAYERS):
             if layer < 0:
                 break

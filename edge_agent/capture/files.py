@@ -67,7 +67,7 @@ def _records(path: Path) -> Iterator[np.ndarray]:
             else:
                 cause = "is not a capture" if head else "is empty"
                 raise UserError(f"{name} {cause}; give a pcap or pcapng file or a Zeek conn.log, plain, gzip or xz")
-    except (EOFError, igzip.BadGzipFile, isal_zlib.error, lzma.LZMAError) as error:
+    except (EOFError, igzip.BadGzipFile, isal_zlib.IsalError, lzma.LZMAError) as error:
         raise UserError(f"{name} can't be decompressed ({error}); copy it again") from error
     except OSError as error:
         raise UserError(f"can't read {name}: {error.strerror}; check the path and its permissions") from error

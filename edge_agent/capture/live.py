@@ -41,10 +41,10 @@ class SocketCapture:
             raise UserError(f"there is no interface {interface!r}; choose one of {', '.join(names)}")
         self._index = socket.if_nametoindex(interface)
         logging.getLogger("scapy").setLevel(logging.ERROR)
-        import scapy.arch
-        import scapy.layers.l2  # noqa: F401
+        import scapy.arch  # noqa: F401
         from scapy.config import conf
         from scapy.error import Scapy_Exception
+        from scapy.layers.l2 import Ether
 
         conf.ifaces.reload()
         try:
@@ -55,7 +55,7 @@ class SocketCapture:
             ) from error
         except (OSError, ValueError, Scapy_Exception) as error:
             raise UserError(f"can't capture on {interface}: {error}; check that the interface is up") from error
-        self._link_layer = first_layer(conf.l2types.layer2num.get(self._scapy.LL, -1))
+        self._link_layer = first_layer(conf.l2types.layer2num.get(getattr(self._scapy, "LL", Ether), -1))
         self._frames = np.zeros(BATCH, FRAME)
 
     def read(self, timeout: float) -> Frames:

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from edge_agent.compiled import inlined
+from edge_agent.compiled import inlined, signed
 
 
 @inlined
 def u8(data: np.ndarray, at: int) -> int:
     # An unsigned index spares Numba's test for negative ones, so that neighbouring loads merge.
-    return np.int64(data[np.uint64(at)])  # type: ignore[return-value]
+    return signed(data[np.uint64(at)])
 
 
 @inlined

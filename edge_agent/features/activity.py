@@ -6,7 +6,7 @@ which makes their devices look quieter, never stranger.
 
 import numpy as np
 
-from edge_agent.compiled import inlined, kernel, mix
+from edge_agent.compiled import inlined, kernel, mix, signed
 from edge_agent.features.catalog import BURST_SECONDS, MEASURE_NAMES, TREND_SECONDS
 from edge_agent.features.services import has_failed, is_to_group, services_of
 from edge_agent.flows.record import ARP, FLOW, IPV4_PREFIX
@@ -39,9 +39,7 @@ class Activity:
     def observe(self, flows: np.ndarray) -> np.ndarray:
         flows = np.ascontiguousarray(flows)
         seen = np.zeros(len(flows), OBSERVATION)
-        seen.view(np.uint8).reshape(-1, seen.itemsize)[:, : FLOW.itemsize] = flows.view(np.uint8).reshape(
-            -1, FLOW.itemsize
-        )
+        _flow_bytes(seen)[:] = flows.view(np.uint8).reshape(-1, FLOW.itemsize)
         seen["service"] = services = services_of(flows)
         seen["to_group"] = to_group = is_to_group(flows, services)
         seen["failed"] = failed = has_failed(flows, to_group)
@@ -51,15 +49,24 @@ class Activity:
         return seen
 
 
+def flows_of(seen: np.ndarray) -> np.ndarray:
+    """A contiguous copy of the observations' flows."""
+    return _flow_bytes(seen).copy().reshape(-1).view(FLOW)
+
+
+def _flow_bytes(seen: np.ndarray) -> np.ndarray:
+    return seen.view(np.uint8).reshape(-1, OBSERVATION.itemsize)[:, : FLOW.itemsize]
+
+
 @kernel
 def _counter(table: np.ndarray, key: np.uint64, now: int) -> tuple[int, float, float]:
     """The key's slot, faded to `now`, and how new the key is on each horizon: 1 if unseen, 0 if just seen."""
     tag = np.uint32(key >> np.uint64(32)) | np.uint32(1)
-    first = np.int64(key & np.uint64(len(table) - _WAYS))
+    first = signed(key & np.uint64(len(table) - _WAYS))
     slot, stalest = first, -np.inf
     for way in range(first, first + _WAYS):
         counter = table[way]
-        age = abs(np.int64(counter["time"]) - now)  # a clock that jumps back fades counters too
+        age = abs(signed(counter["time"]) - now)  # a clock that jumps back fades counters too
         if counter["tag"] == tag:
             if age == 0:
                 return way, 0.0, 0.0
@@ -79,7 +86,7 @@ def _counter(table: np.ndarray, key: np.uint64, now: int) -> tuple[int, float, f
 
 @inlined
 def _claims_anothers_address(address: np.uint64, mac: np.uint64, now: float, bindings: np.ndarray) -> bool:
-    """Follows who announces which address in ARP. An owner that moved on, as after a new lease, gives its address up."""
+    """Follows who announces which address in ARP. An owner that moved on, as with a new lease, gives it up."""
     if mac == 0 or address == IPV4_PREFIX:
         return False
     size = np.uint64(bindings.shape[1])
@@ -114,7 +121,7 @@ def _measure(
 ) -> None:
     for index in range(len(flows)):
         flow, measured, service = flows[index], out[index], np.uint64(services[index])
-        now = np.int64(flow["emitted"]) & 0xFFFFFFFF
+        now = signed(flow["emitted"]) & 0xFFFFFFFF
         source_key, destination_key = mix(flow["src_hi"], flow["src_lo"]), mix(flow["dest_hi"], flow["dest_lo"])
         pair_key = mix(source_key, destination_key)
         port = service if flow["dest_port"] < 1024 else np.uint64(flow["dest_port"])

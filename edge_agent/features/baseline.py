@@ -10,7 +10,7 @@ from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, service_traits
 from edge_agent.flows.record import SYN, TCP
 
-_GAP = 600.0  # a longer silence is a gap in the capture, and counts as this long
+GAP_SECONDS = 600.0  # a longer silence is a gap in the capture, and counts as this long
 _COUNT = len(MEASURES)
 _TOLERANCES = np.array([measure.tolerance for measure in MEASURES], np.float32)
 _IS_TREND = np.array([measure.horizon == TREND_SECONDS and measure.unit in ("flows", "bytes") for measure in MEASURES])
@@ -19,7 +19,7 @@ _ROWS = {name: row for row, name in enumerate(FEATURES)}
 
 
 def watched_seconds(seen: np.ndarray) -> float:
-    return float(np.minimum(np.abs(np.diff(seen["flow"]["emitted"])), _GAP).sum()) + 1
+    return float(np.minimum(np.abs(np.diff(seen["flow"]["emitted"])), GAP_SECONDS).sum()) + 1
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ SHA-1 is compiled here because one call into hashlib per flow costs more than al
 
 import numpy as np
 
-from edge_agent.compiled import inlined, kernel
+from edge_agent.compiled import inlined, kernel, signed
 from edge_agent.flows.record import ICMP, ICMPV6, IPV4_PREFIX, SCTP, TCP, UDP, UNKNOWN_PROTOCOL
 
 SIZE = 30
@@ -33,7 +33,7 @@ def community_id(flow: np.void) -> str:
 
 @inlined
 def is_ipv4(hi: int, lo: int) -> bool:
-    return hi == 0 and np.int64(lo) >> 32 == IPV4_PREFIX >> 32
+    return hi == 0 and signed(lo) >> 32 == IPV4_PREFIX >> 32
 
 
 @inlined
@@ -57,16 +57,16 @@ def put_community_id(out: np.ndarray, at: int, flow: np.void, words: np.ndarray)
     halves = 1  # after the seed
     for hi, lo, _ in (first, second):
         for shift in range(16 if is_ipv4(hi, lo) else 112, -1, -16):
-            halves = _append(words, halves, np.int64(hi if shift >= 64 else lo) >> (shift & 63))
-    halves = _append(words, halves, np.int64(proto) << 8)
+            halves = _append(words, halves, signed(hi if shift >= 64 else lo) >> (shift & 63))
+    halves = _append(words, halves, signed(proto) << 8)
     if proto == TCP or proto == UDP or proto == ICMP or proto == ICMPV6 or proto == SCTP:
-        halves = _append(words, _append(words, halves, np.int64(first[2])), np.int64(second[2]))
-    _append(words, halves, np.int64(0x8000))
+        halves = _append(words, _append(words, halves, signed(first[2])), signed(second[2]))
+    _append(words, halves, signed(0x8000))
     words[15] = halves * 16
     _sha1_of_one_block(words)
     out[at], out[at + 1], out[at + SIZE - 1] = ord("1"), ord(":"), ord("=")
     for digit in range(27):
-        pair = np.int64(words[digit * 6 >> 5]) << 32 | words[(digit * 6 >> 5) + 1]
+        pair = signed(words[digit * 6 >> 5]) << 32 | words[(digit * 6 >> 5) + 1]
         out[at + 2 + digit] = _BASE64[pair >> (58 - (digit * 6 & 31)) & 63]
     return at + SIZE
 

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.compiled import inlined, kernel
+from edge_agent.compiled import inlined, kernel, signed
 from edge_agent.flows.community_id import SCRATCH_WORDS, is_ipv4, is_one_way, put_community_id
 from edge_agent.flows.record import ICMP, ICMPV6, PROTOCOL_NAMES
 
@@ -30,7 +30,7 @@ def score_rows(flows: np.ndarray, scores: np.ndarray, incidents: np.ndarray) -> 
 
 @kernel
 def _put_flows(out: np.ndarray, flows: np.ndarray, words: np.ndarray) -> int:
-    at = np.int64(0)
+    at = signed(0)
     for flow in flows:
         at = _conversation(out, at, flow)
         for count in (flow["src_packets"], flow["dest_packets"]):
@@ -46,18 +46,18 @@ def _put_flows(out: np.ndarray, flows: np.ndarray, words: np.ndarray) -> int:
         for flags in (flow["src_flags"], flow["dest_flags"]):
             at = _cell(out, at, np.uint64(flags))
         for mac in (flow["src_mac"], flow["dest_mac"]):
-            at = _letter(out, _mac(out, at, np.int64(mac)), ord(","))
+            at = _letter(out, _mac(out, at, signed(mac)), ord(","))
         at = _letter(out, _letter(out, at, ord("0") + flow["continued"]), ord("\n"))
     return at
 
 
 @kernel
 def _put_scores(out: np.ndarray, flows: np.ndarray, scores: np.ndarray, incidents: np.ndarray) -> int:
-    at = np.int64(0)
+    at = signed(0)
     for index in range(len(flows)):
         at = _fraction_cell(out, _conversation(out, at, flows[index]), np.float64(scores[index]))
         if incidents[index]:
-            at = _hex(out, at, np.int64(incidents[index]), np.int64(16))
+            at = _hex(out, at, signed(incidents[index]), signed(16))
         at = _letter(out, at, ord("\n"))
     return at
 
@@ -69,12 +69,12 @@ def _conversation(out: np.ndarray, at: int, flow: np.void) -> int:
     for letter in _NAMES[flow["proto"]]:
         if letter == 0:
             break
-        at = _letter(out, at, np.int64(letter))
+        at = _letter(out, at, signed(letter))
     at = _letter(out, at, ord(","))
     has_ports = flow["proto"] != ICMP and flow["proto"] != ICMPV6
     source = (flow["src_hi"], flow["src_lo"], flow["src_port"])
     for hi, lo, port in (source, (flow["dest_hi"], flow["dest_lo"], flow["dest_port"])):
-        at = _ipv4(out, at, np.int64(lo)) if is_ipv4(hi, lo) else _ipv6(out, at, np.int64(hi), np.int64(lo))
+        at = _ipv4(out, at, signed(lo)) if is_ipv4(hi, lo) else _ipv6(out, at, signed(hi), signed(lo))
         at = _cell(out, _letter(out, at, ord(",")), np.uint64(port if has_ports else 0))
     return at
 
@@ -95,7 +95,7 @@ def _digits(out: np.ndarray, at: int, value: np.uint64, width: int) -> int:
 
 @inlined
 def _number(out: np.ndarray, at: int, value: np.uint64) -> int:
-    width, limit = np.int64(1), np.uint64(10)
+    width, limit = signed(1), np.uint64(10)
     while width < 20 and value >= limit:
         width, limit = width + 1, limit * np.uint64(10)
     return _digits(out, at, value, width)
@@ -109,9 +109,9 @@ def _cell(out: np.ndarray, at: int, value: np.uint64) -> int:
 @inlined
 def _fraction_cell(out: np.ndarray, at: int, value: float) -> int:
     million = np.uint64(10**6)
-    micros = np.uint64(np.int64(value)) * million + np.uint64((value - np.floor(value)) * 1e6 + 0.5)
+    micros = np.uint64(signed(value)) * million + np.uint64((value - np.floor(value)) * 1e6 + 0.5)
     at = _letter(out, _number(out, at, micros // million), ord("."))
-    return _letter(out, _digits(out, at, micros % million, np.int64(6)), ord(","))
+    return _letter(out, _digits(out, at, micros % million, signed(6)), ord(","))
 
 
 @inlined
@@ -126,7 +126,7 @@ def _mac(out: np.ndarray, at: int, mac: int) -> int:
     if mac == 0:
         return at
     for octet in range(6):
-        at = _letter(out, _hex(out, at, mac >> 40 - 8 * octet, np.int64(2)), ord(":"))
+        at = _letter(out, _hex(out, at, mac >> 40 - 8 * octet, signed(2)), ord(":"))
     return at - 1
 
 

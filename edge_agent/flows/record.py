@@ -81,3 +81,7 @@ def address_text(hi: int, lo: int) -> str:
 def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     """A copy of record arrays, end to end. As plain bytes: NumPy copies records field by field, ten times slower."""
     return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts]).view(parts[0].dtype)
+
+
+def mac_text(mac: int) -> str:
+    return int(mac).to_bytes(6, "big").hex(":") if mac else ""

@@ -11,7 +11,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from edge_agent.compiled import inlined, kernel, mix
+from edge_agent.compiled import inlined, kernel, mix, signed
 from edge_agent.flows.record import ACK, ARP, ARP_REQUEST, FIN, FLOW, PACKET, RST, SYN, TCP, UDP, joined
 
 CAPACITY = 1 << 18
@@ -53,7 +53,9 @@ class FlowTable:
         return self._run(_NO_PACKETS, now)
 
     def flush(self) -> Iterator[np.ndarray]:
-        return self.advance(self._state["next_sweep"][0] + ACTIVE_TIMEOUT + 1)
+        """Yields all open records, and lets the next packet set the clock."""
+        yield from self.advance(self._state["next_sweep"][0] + ACTIVE_TIMEOUT + 1)
+        self._state["next_sweep"] = 0
 
     def _run(self, packets: np.ndarray, now: float) -> Iterator[np.ndarray]:
         done = 0
@@ -212,7 +214,7 @@ def _add(
     receiver = mix(packet["dest_lo"], packet["dest_hi"] + np.uint64(packet["dest_port"]))
     digest = sender + receiver
     tag = np.uint32(digest >> np.uint64(32)) | np.uint32(1)
-    first = np.int64(digest & np.uint64(len(ways) - _WAYS))
+    first = signed(digest & np.uint64(len(ways) - _WAYS))
     slot, side = first, 0
     for way in range(first, first + _WAYS):
         if ways[way]["tag"] == tag:

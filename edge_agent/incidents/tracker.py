@@ -6,21 +6,23 @@ second of traffic, so a flood costs little more than a single flow.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
 from calibration.score import EVIDENCE_POWER, EVIDENCE_SECONDS, SUSPECT
+from edge_agent.features.catalog import MEASURE_NAMES
 from edge_agent.features.services import hashed
-from edge_agent.flows.record import joined
 from edge_agent.inference.scorer import Scored
 
 MAX_CASES = 4096  # past this the weakest ones that aren't incidents are forgotten
 MAX_INCIDENTS = 256  # past this, further sources share one incident
 CROWD = 4  # this many suspect sources against one host in a second are one attack
 MOB = 32  # and so are this many unknown sources in a second, whoever they talk to
-UPDATE_SECONDS = 60.0
+FIRST_UPDATE_SECONDS, UPDATE_SECONDS = 10.0, 60.0
+_MOST_TOPICS = 6
+_PORTS = MEASURE_NAMES.index("ports_contacted")
 _ANYONE = 0
 _QUIET_DENSE, _QUIET_SPARSE, _DENSE_FLOWS = 600.0, 7200.0, 20
 
@@ -42,14 +44,15 @@ class Case:
     energy: float = 0.0
     peak: float = 0.0
     longest_pause: float = 0.0
-    # Its strangest flow, as an OBSERVATION of one row, and its errors.
+    # Its strangest flow, as an OBSERVATION of one row, and its largest errors.
     example: np.ndarray | None = None
-    example_errors: np.ndarray | None = None
+    example_errors: dict[str, float] = field(default_factory=dict)
     example_score: float = 0.0
     sequence: int = -1  # of its latest alert
     told_at: float = 0.0
     told_flows: int = 0
-    told_about: tuple[int, ...] = ()  # services
+    topics: tuple[int, ...] = ()  # that its alerts have named
+    has_news: bool = False
 
     @property
     def is_incident(self) -> bool:
@@ -116,6 +119,8 @@ class Tracker:
         """Ends the cases that have been quiet long enough by `now`, and returns all changes since the last call."""
         for key in [key for key, case in self.cases.items() if abs(now - case.last) > case.patience]:
             self._end(key, now)
+        for case in self.cases.values():
+            self._tell_news(case, now)
         changes, self._changes = self._changes, []
         return changes
 
@@ -126,6 +131,11 @@ class Tracker:
     def end_case(self, case_id: int, now: float) -> None:
         for key in [key for key, case in self.cases.items() if case.id == case_id]:
             self._end(key, now)
+
+    def shift_clock(self, seconds: float) -> None:
+        """Follows a step of the system clock, which is neither a silence nor an end."""
+        for case in self.cases.values():
+            case.last, case.told_at = case.last + seconds, case.told_at + seconds
 
     def _live(self, key: int | None, now: float) -> Case | None:
         case = None if key is None else self.cases.get(key)
@@ -171,34 +181,48 @@ class Tracker:
         return self.cases[key]
 
     def _count(self, case: Case, scored: Scored, row: int, now: float, energy: float, flows: int) -> None:
+        self._tell_news(case, now)
         case.energy = _faded(case, now) + energy
         case.peak = max(case.peak, case.energy ** (1 / EVIDENCE_POWER))
         case.longest_pause = max(case.longest_pause, abs(now - case.last))
         case.flows, case.last = case.flows + flows, now
-        score, service = float(scored.scores[row]), int(scored.seen["service"][row])
-        is_answer = int(scored.features.sources[row]) == case.target
-        if score >= case.example_score and not is_answer:
-            case.example, case.example_errors = joined([scored.seen[row : row + 1]]), scored.errors[row].copy()
-            case.example_score = score
-            if self._by_target.get(case.target) == case.key:
-                del self._by_target[case.target]
-            case.target = int(scored.features.peers[row])
-            self._by_target[case.target] = case.key
-        if not case.is_incident:
-            if case.peak > self.threshold:
-                self._open_count += 1
-                self._tell("open", case, now)
-        elif abs(now - case.told_at) >= UPDATE_SECONDS and not is_answer:
-            is_new_service = service not in case.told_about and len(case.told_about) < 5 and score > self.threshold
-            if is_new_service:  # the device has turned to something else
-                case.example, case.example_errors = joined([scored.seen[row : row + 1]]), scored.errors[row].copy()
-            if is_new_service or case.flows >= 10 * case.told_flows:
-                self._tell("update", case, now)
+        score = float(scored.scores[row])
+        if int(scored.features.sources[row]) != case.target or case.example is None:  # not just a victim's answer
+            is_new_topic = (
+                case.is_incident
+                and score > self.threshold
+                and len(case.topics) < _MOST_TOPICS
+                and _topic(scored.seen[row]) not in case.topics
+            )
+            if score >= case.example_score or (is_new_topic and not case.has_news):
+                self._quote(case, scored, row)
+            case.has_news |= is_new_topic
+        if case.is_incident:
+            case.has_news |= case.flows >= 10 * case.told_flows
+        elif case.peak > self.threshold:
+            self._open_count += 1
+            self._tell("open", case, now)
+
+    def _quote(self, case: Case, scored: Scored, row: int) -> None:
+        errors = scored.errors[row].tolist()
+        least = max(errors) / 5
+        case.example, case.example_score = scored.seen.take([row]), float(scored.scores[row])
+        case.example_errors = {name: error for name, error in zip(scored.names, errors, strict=True) if error >= least}
+        if self._by_target.get(case.target) == case.key:
+            del self._by_target[case.target]
+        case.target = int(scored.features.peers[row])
+        self._by_target[case.target] = case.key
+
+    def _tell_news(self, case: Case, now: float) -> None:
+        # An incident opens on its first flows, so the first update comes soon, with the fuller picture.
+        wait = UPDATE_SECONDS if case.sequence else FIRST_UPDATE_SECONDS
+        if case.has_news and abs(now - case.told_at) >= wait:
+            self._tell("update", case, min(now, max(case.told_at + wait, case.last)))
 
     def _tell(self, state: State, case: Case, now: float) -> None:
-        case.sequence, case.told_at, case.told_flows = case.sequence + 1, now, case.flows
-        if case.example is not None:
-            case.told_about = tuple({*case.told_about, int(case.example["service"][0])})
+        assert case.example is not None
+        case.sequence, case.told_at, case.told_flows, case.has_news = case.sequence + 1, now, case.flows, False
+        case.topics = tuple({*case.topics, _topic(case.example[0])})
         self._changes.append(Change(state, now, replace(case)))
 
     def _end(self, key: int, now: float) -> None:
@@ -206,9 +230,15 @@ class Tracker:
         if self._by_target.get(case.target) == key:
             del self._by_target[case.target]
         if case.is_incident:
+            self._tell_news(case, now)
             self._open_count -= 1
             self._tell("close", case, min(now, case.last + case.patience))
         self.ended.append(case)
+
+
+def _topic(seen: np.void) -> int:
+    """What a flow is about: its service, or 0 for all of a port scan's."""
+    return 0 if seen["measures"][_PORTS] > math.log(10) else int(seen["service"])
 
 
 def _faded(case: Case, now: float) -> float:

@@ -28,7 +28,8 @@ class Detector:
 class Scored:
     seen: np.ndarray  # OBSERVATION
     features: Features
-    errors: np.ndarray  # (flows, the layout's features)
+    names: list[str]  # of the features that the network rebuilds
+    errors: np.ndarray  # (flows, names)
     scores: np.ndarray
 
 
@@ -62,4 +63,4 @@ class Scorer:
             else:
                 errors[flows] = np.abs(given[place] - rebuilt[place])
                 scores[flows] = window_errors(given, rebuilt)[place[0]] * (SUSPECT / threshold)
-        return Scored(seen, features, errors, scores)
+        return Scored(seen, features, layout.features, errors, scores)

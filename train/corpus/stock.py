@@ -72,7 +72,7 @@ class Dice:
         return int(self.between(low, high + 1))
 
     def pick(self, options: Sequence[T]) -> T:
-        return options[self.rng.integers(len(options))]
+        return options[int(self.rng.integers(len(options)))]
 
     def sample(self, flows: np.ndarray, count: int) -> np.ndarray:
         return flows.take(self.rng.integers(len(flows), size=count))

@@ -1,0 +1,3 @@
+from edge_agent.commands import main
+
+main()

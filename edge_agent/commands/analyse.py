@@ -1,0 +1,138 @@
+"""The commands that read traffic."""
+
+import logging
+from contextlib import ExitStack
+from pathlib import Path
+from typing import Any
+
+import click
+
+from edge_agent.commands.options import BROKER, MODEL, POLICY, options, rank, reads_file
+from edge_agent.commands.settings import Given, broker_of, detector_of, open_output, policy_of, print_events, started
+from edge_agent.errors import UserError
+from edge_agent.site.folder import PACKAGED_MODEL, StateFolder
+
+log = logging.getLogger(__name__)
+
+DELIVERY_SECONDS = 15.0
+
+
+@click.group(
+    invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+)
+@click.version_option(package_name="cda-adn")
+@options("iface", "read", "scores", *MODEL, *POLICY, *BROKER, "home_assistant", "metrics")
+def agent(**given: Any) -> None:
+    """Find attacks on a live interface or in a file, and print alerts as JSON lines."""
+    if click.get_current_context().invoked_subcommand:
+        return
+    if reads_file():
+        _analyse(given)
+    elif rank("scores") == 0:
+        raise click.UsageError("--scores works with --read only.")
+    else:
+        from edge_agent.live.service import serve
+
+        policy, broker = policy_of(given, given["iface"]), broker_of(given)
+        extras = {name: given[name] for name in ("model", "backend", "home_assistant", "metrics")}
+        serve(given["iface"], StateFolder(given["state"]), policy, broker, print_events, **extras)
+
+
+def _analyse(given: Given) -> None:
+    from edge_agent.offline import Analysis, observations, write_scores
+
+    policy = policy_of(given)
+    # A broker in the gateway's config file isn't meant for a file named on the command line.
+    broker = broker_of(given) if rank("mqtt") <= rank("read") else None
+    batches = started(observations(given["read"]))
+    steps = Analysis(detector_of(given), StateFolder(given["state"]).load_profile(), policy).run(batches)
+    with ExitStack() as stack:
+        if given["scores"]:
+            steps = write_scores(steps, stack.enter_context(open_output(given["scores"], given["read"])))
+            stack.callback(steps.close)
+        publisher = None
+        if broker:
+            from edge_agent.delivery.publisher import Publisher
+
+            publisher = stack.enter_context(Publisher(broker, policy.origin.sensor, None))
+        for step in steps:
+            if publisher:
+                publisher.send(step.alerts)
+            print_events(step.alerts)
+        while publisher and (queued := publisher.stats()["queued"]):
+            if not publisher.drain(DELIVERY_SECONDS) and publisher.stats()["queued"] == queued:
+                raise UserError(f"{queued} alerts didn't reach {broker}; check the broker, and read the file again")
+
+
+@click.command()
+@click.argument("more_files", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[FILE]...")
+@options("iface", "read", *MODEL, "learn_seconds", many_files=True)
+def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
+    """Make the site's profile from normal traffic: --read FILE... or --iface NAME."""
+    state, is_offline = StateFolder(given["state"]), bool(more_files) or reads_file()
+    detector = detector_of(given)
+    state.create()
+    if is_offline:
+        from edge_agent.offline import calibrate_on
+
+        profile = calibrate_on(detector, [*given["read"], *more_files], given["windows"])
+    else:
+        from edge_agent.live.service import calibrate_live
+        from edge_agent.site.learner import Schedule
+
+        profile = calibrate_live(detector, given["iface"], Schedule(given["windows"], given["learn_seconds"]))
+    state.save_profile(profile)
+    facts = (len(profile.normal), profile.age / 60, profile.baseline.device_count, state.profile)
+    log.info("Calibrated on %d flows from %.0f minutes and %d devices: %s", *facts)
+
+
+@click.command()
+@options("read", "output")
+def flows(read: Path | None, output: Path | None) -> None:
+    """Write a file's flow records as CSV."""
+    if read is None:
+        raise click.UsageError("Give --read FILE.")
+    from edge_agent.capture.files import stream_flows
+    from edge_agent.flows.csv import FLOWS_HEADER, flow_rows
+
+    batches = started(stream_flows(read))
+    with open_output(output, read) as out:
+        out.write(FLOWS_HEADER)
+        for batch in batches:
+            out.write(flow_rows(batch))
+
+
+@click.command()
+def demo() -> None:
+    """Calibrate and detect on a small packaged capture. Needs neither root nor a broker."""
+    from edge_agent.incidents.alerts import Origin
+    from edge_agent.inference.backends import load_detector
+    from edge_agent.offline import Analysis, calibrate_on, observations
+    from edge_agent.pipeline import Policy
+
+    captures, detector, policy = PACKAGED_MODEL.with_name("demo"), load_detector(PACKAGED_MODEL), Policy(Origin("demo"))
+    profile = calibrate_on(detector, [captures / "normal.pcap.gz"], policy.schedule.windows)
+    log.info("Calibrated on %d normal flows of a small plant: MQTT, Modbus and DNS.", len(profile.normal))
+    log.info("Now reading more of its traffic, with a port scan and a flood from forged sources in it.")
+    incidents: dict[str, str] = {}
+    for step in Analysis(detector, profile, policy).run(observations(captures / "attacks.pcap.gz")):
+        print_events(step.alerts)
+        incidents |= {alert["incident"]["id"]: alert["alert"]["signature"] for alert in step.alerts}
+    log.info("Found %d incidents:", len(incidents))
+    for sentence in incidents.values():
+        log.info("  %s", sentence)
+
+
+@click.command()
+@options("read", "output", *MODEL, *POLICY)
+def report(**given: Any) -> None:
+    """Write one HTML page about a file (--read) or about the state folder."""
+    from edge_agent.views.sources import file_report, state_report
+
+    state = StateFolder(given["state"])
+    if given["read"]:
+        page = file_report(given["read"], detector_of(given), state.load_profile(), policy_of(given))
+    else:
+        page = state_report(state, given["false_alerts_per_day"])
+    with open_output(given["output"], given["read"]) as out:
+        out.write(page.encode(errors="replace"))

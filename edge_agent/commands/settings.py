@@ -1,0 +1,78 @@
+"""Option values to the library's objects."""
+
+import json
+import os
+import sys
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, nullcontext
+from itertools import chain, islice
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+
+from edge_agent.errors import UserError
+from edge_agent.site.folder import StateFolder
+
+if TYPE_CHECKING:
+    from edge_agent.delivery.broker import Broker
+    from edge_agent.inference.scorer import Detector
+    from edge_agent.pipeline import Policy
+
+LOCAL_BROKER = "mqtt://localhost:1883"
+
+Given = dict[str, Any]
+T = TypeVar("T")
+
+
+def detector_of(given: Given) -> "Detector":
+    from edge_agent.inference.backends import load_detector
+
+    return load_detector(StateFolder(given["state"]).model_folder(given["model"]), given["backend"])
+
+
+def policy_of(given: Given, interface: str | None = None) -> "Policy":
+    from edge_agent.delivery.sensor import check_sensor_name, default_sensor_name
+    from edge_agent.incidents.alerts import Origin
+    from edge_agent.incidents.mute import Rule
+    from edge_agent.pipeline import Policy
+    from edge_agent.site.learner import Schedule
+
+    return Policy(
+        Origin(check_sensor_name(given["sensor"] or default_sensor_name()), interface),
+        given["false_alerts_per_day"],
+        [Rule.parse(rule) for rule in given["mute"]],
+        Schedule(given["windows"], given["learn_seconds"], given["refine_seconds"]),
+    )
+
+
+def broker_of(given: Given) -> "Broker | None":
+    from edge_agent.delivery.broker import Broker
+
+    url = given["mqtt"] or LOCAL_BROKER
+    if url.lower() in ("off", "false"):
+        return None
+    return Broker.parse(
+        url,
+        password_file=given["mqtt_password_file"],
+        password=os.environ.get("CDA_ADN_MQTT_PASSWORD"),
+        ca_file=given["mqtt_ca"],
+        cert_file=given["mqtt_cert"],
+        key_file=given["mqtt_key"],
+    )
+
+
+def print_events(events: list[dict[str, Any]]) -> None:
+    if events:
+        print("\n".join(map(json.dumps, events)), flush=True)
+
+
+def open_output(path: Path | None, source: Path | None) -> AbstractContextManager[BinaryIO]:
+    if path is None or str(path) == "-":
+        return nullcontext(sys.stdout.buffer)
+    if source and path.exists() and source.exists() and path.samefile(source):
+        raise UserError(f"{path} is also the input; choose another name for the output")
+    return path.open("wb")
+
+
+def started(items: Iterator[T]) -> Iterator[T]:
+    """Takes the first item now, so that a bad input fails before any output file is touched."""
+    return chain(list(islice(items, 1)), items)

@@ -1,0 +1,117 @@
+"""Incidents and the agent's own health as Suricata EVE events."""
+
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from typing import Any
+
+import numpy as np
+
+from edge_agent.features.baseline import Baseline
+from edge_agent.features.catalog import MEASURE_NAMES, MEASURES, NOVELTIES
+from edge_agent.features.services import service_text
+from edge_agent.flows.community_id import community_id
+from edge_agent.flows.record import PROTOCOL_NAMES, SCTP, TCP, UDP, address_text, mac_text
+from edge_agent.incidents.tracker import Case, Change
+
+FIRST_SIGNATURE_ID = 9000001
+_SIGNATURES = {name: number for number, name in enumerate((*MEASURE_NAMES, *NOVELTIES))}
+_MOST_REASONS = 4
+# These name the kind of attack, so they lead even where sheer volume is the larger error.
+_TELLING = {"address_claims": 8.0, "hosts_contacted": 3.0, "ports_contacted": 3.0, "sources": 1.5, "new_peer": 1.3}
+
+Event = dict[str, Any]
+
+
+def eve_time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%f%z")
+
+
+def incident_name(case_id: int) -> str:
+    return f"{case_id:016x}"
+
+
+@dataclass(frozen=True)
+class Origin:
+    sensor: str
+    interface: str | None = None
+
+    def _event(self, kind: str, time: float) -> Event:
+        interface = {"in_iface": self.interface} if self.interface else {}
+        return {"timestamp": eve_time(time), "event_type": kind, "host": self.sensor, **interface}
+
+    def health(self, time: float, kind: str, message: str) -> Event:
+        return {**self._event("health", time), "health": {"kind": kind, "message": message}}
+
+    def alert(self, change: Change, threshold: float, baseline: Baseline) -> Event:
+        case = change.case
+        assert case.example is not None
+        flow, reasons = case.example[0]["flow"], _reasons(case, baseline)
+        source, peer = _ends(flow)
+        sentence = f"{source} {reasons[0]['text']}"
+        if case.has_many_sources:
+            service = service_text(int(case.example["service"][0]))
+            sentence = f"Many or forged sources opened {case.flows:,} unusual flows to {peer} on {service}"
+        optional: Event = {"community_id": community_id(flow)}
+        if flow["src_mac"] and flow["dest_mac"]:
+            optional["ether"] = {"src_mac": mac_text(flow["src_mac"]), "dest_mac": mac_text(flow["dest_mac"])}
+        has_ports = flow["proto"] in (TCP, UDP, SCTP)
+        return {
+            **self._event("alert", change.time),
+            "src_ip": source,
+            "dest_ip": peer,
+            **({"src_port": int(flow["src_port"]), "dest_port": int(flow["dest_port"])} if has_ports else {}),
+            "proto": PROTOCOL_NAMES[flow["proto"]],
+            **{key: value for key, value in optional.items() if value},
+            "alert": {
+                "action": "allowed",
+                "gid": 1,
+                "signature_id": FIRST_SIGNATURE_ID + _SIGNATURES.get(reasons[0]["feature"], 999),
+                "rev": 1,
+                "severity": 1 if case.peak > 6 * threshold else 2 if case.peak > 2 * threshold else 3,
+                "category": "Anomalous traffic",
+                "signature": sentence,
+            },
+            "incident": {
+                "id": incident_name(case.id),
+                "sequence": case.sequence,
+                "state": change.state,
+                "start": eve_time(case.start),
+                "end": eve_time(case.end),
+                "flows": case.flows,
+                "score": round(case.peak, 2),
+                "threshold": round(threshold, 2),
+                "subject": {"role": "victim", "address": peer}
+                if case.has_many_sources
+                else {"role": "source", "address": source},
+                "reasons": reasons,
+            },
+        }
+
+
+def _ends(flow: np.void) -> tuple[str, str]:
+    return address_text(flow["src_hi"], flow["src_lo"]), address_text(flow["dest_hi"], flow["dest_lo"])
+
+
+def _reasons(case: Case, baseline: Baseline) -> list[Event]:
+    assert case.example is not None
+    seen = case.example[0]
+    names = {
+        "peer": _ends(seen["flow"])[1],
+        "service": service_text(int(seen["service"])),
+        "mac": mac_text(seen["flow"]["src_mac"]),
+    }
+    low, high = (bounds[0] for bounds in baseline.usual(case.example))
+    errors = {name.removeprefix("odd_"): error for name, error in case.example_errors.items()}
+    ranked = sorted(errors, key=lambda name: -errors[name] * _TELLING.get(name, 1.0))[:_MOST_REASONS]
+    reasons = []
+    for name in ranked:
+        observed, expected, text = 1, 0, NOVELTIES.get(name, "is unusual in " + name).format(**names)
+        if name in MEASURE_NAMES:
+            column = MEASURE_NAMES.index(name)
+            observed = round(float(np.expm1(seen["measures"][column])))
+            is_low = observed < low[column]
+            expected = round(float((low if is_low else high)[column]))
+            text = MEASURES[column].words.format(n=f"{observed:,}", **names)
+            text += f"; usually at {'least' if is_low else 'most'} {expected:,}" if expected else ""
+        reasons.append({"feature": name, "observed": observed, "expected": expected, "text": text})
+    return reasons

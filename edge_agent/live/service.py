@@ -1,0 +1,90 @@
+"""Sets the live agent up as a process: the lock, the signals, the broker and the metrics."""
+
+import logging
+import os
+import signal
+import sys
+import threading
+from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
+
+import numpy as np
+
+from edge_agent.delivery.broker import Broker
+from edge_agent.delivery.publisher import Publisher
+from edge_agent.features.activity import Activity
+from edge_agent.incidents.alerts import Event
+from edge_agent.inference.scorer import Detector
+from edge_agent.live.agent import Agent
+from edge_agent.live.tap import Tap
+from edge_agent.pipeline import Policy
+from edge_agent.site.calibrate import learn
+from edge_agent.site.folder import StateFolder
+from edge_agent.site.learner import Learner, Schedule
+from edge_agent.site.profile import Profile
+
+log = logging.getLogger(__name__)
+
+
+def _stop_on_signal() -> threading.Event:
+    stop = threading.Event()
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: stop.set())
+    return stop
+
+
+def serve(
+    interface: str,
+    state: StateFolder,
+    policy: Policy,
+    broker: Broker | None,
+    show: Callable[[list[Event]], None],
+    *,
+    model: Path | None,
+    backend: str,
+    home_assistant: bool,
+    metrics: str | None,
+) -> None:
+    """Runs until SIGTERM or SIGINT."""
+
+    def show_if_possible(events: list[Event]) -> None:
+        try:
+            show(events)
+        except OSError as error:
+            if broker is None:
+                raise
+            log.warning("Standard output failed (%s); alerts go to the broker only from now on.", error.strerror)
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+    sys.setswitchinterval(0.001)  # the tap needs the interpreter briefly but often
+    stop, tap = _stop_on_signal(), Tap(interface)
+    with ExitStack() as stack:
+        stack.enter_context(state.owned())
+        publisher = None
+        if broker:
+            publisher = Publisher(broker, policy.origin.sensor, state.outbox, home_assistant=home_assistant)
+        agent = Agent(tap, state, policy, publisher, show_if_possible, model, backend)
+        if metrics:
+            from edge_agent.delivery.metrics import serve_metrics
+
+            serve_metrics(metrics, lambda: agent.status)
+        if publisher:
+            stack.enter_context(publisher)
+        stack.enter_context(tap)
+        agent.run(stop)
+
+
+def calibrate_live(detector: Detector, interface: str, schedule: Schedule) -> Profile:
+    """Listens until there is enough for a profile. An interrupt makes do with what has come."""
+    learner, activity, stop, told = Learner(schedule, detector.layout.steps), Activity(), _stop_on_signal(), -1.0
+    with Tap(interface) as tap:
+        while not learner.is_due and not stop.is_set():
+            if learner.progress >= told + 0.1:
+                told = learner.progress
+                log.info("Learning on %s: %.0f%% (%d flows).", interface, 100 * told, len(learner.fresh))
+            seen = activity.observe(tap.take(1.0))
+            learner.add(seen, np.zeros(len(seen), np.uint64), set())
+            while tap.notices:
+                log.warning("%s", tap.notices.popleft().message)
+    return learn(detector, None, learner.fresh, schedule.windows)
