@@ -92,6 +92,7 @@ def test_unusable_rows_are_counted_by_cause_and_logged(read, caplog):
         (OWN.replace("15662124", "15662124000"), "time_unit"),
         (OWN.replace("15662124", "43696.4"), "spreadsheet's day numbers"),
         (WUSTL.replace(",1.5,", ",n/a,").replace(",6,0,", ",6,,"), "Dur gives no duration"),
+        (OWN.replace("normal", '"normal'), "quote that is never closed"),
         (OWN.encode("utf-16"), "UTF-8"),
     ],
 )

@@ -73,6 +73,11 @@ def without_fraction(text: str) -> str:
     return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
 
 
+def is_attack(labels: pa.Array, normal_labels: Iterable[str]) -> np.ndarray:
+    normal = {label.casefold() for label in normal_labels}
+    return convert(labels, lambda text: without_fraction(text).casefold() not in normal, bool)
+
+
 def named_port(text: str) -> float:
     """A port in hexadecimal or as a service name, as Argus writes some."""
     try:

@@ -138,17 +138,24 @@ class TableFile:
             return "skip"
 
         self.malformed = 0
-        types = {str(position): pa.string() for position in wanted}
+        last = str(self._width - 1)  # a quote left open there takes in the rest of the file without an error
+        types = {str(position): pa.string() for position in wanted} | {last: pa.string()}
+        unclosed = UserError(f"{self.path} has a quote that is never closed, or a row of over 1 MB; correct that row")
         with open_bytes(self.path) as file:
             file.read(self._offset)
             try:
-                return pa.csv.read_csv(
+                table = pa.csv.read_csv(
                     file,
                     pa.csv.ReadOptions(column_names=[str(n) for n in range(self._width)], use_threads=False),
                     pa.csv.ParseOptions(delimiter=self.delimiter, newlines_in_values=True, invalid_row_handler=skip),
                     pa.csv.ConvertOptions(column_types=types, include_columns=list(types), check_utf8=False),
                 )
             except pa.ArrowInvalid as error:
+                if "straddling" in str(error):
+                    raise unclosed from error
                 if "Empty CSV" not in str(error):
                     raise
-                return pa.schema(types).empty_table()
+                table = pa.schema(types).empty_table()
+        if pc.any(pc.match_substring_regex(table[last][-1:], r"\n$")).as_py():
+            raise unclosed
+        return table.select([str(position) for position in wanted])

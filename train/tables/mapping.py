@@ -5,6 +5,7 @@ from typing import Literal
 from pydantic import BaseModel, ConfigDict, Field
 
 Unit = Literal["s", "ms", "us", "ns"]
+NORMAL_LABELS = ("0", "normal", "benign", "false", "no")
 PER_SECOND = {"s": 1, "ms": 1e3, "us": 1e6, "ns": 1e9}
 
 
@@ -19,7 +20,7 @@ class Conventions(BaseModel):
     byte_layer: Literal["ip", "ethernet", "payload"] = Field(default="ip", description="what the byte counts include")
     decimal: Literal[".", ","] | None = Field(default=None, description="decimal mark, if the numbers leave it open")
     normal_labels: tuple[str, ...] = Field(
-        default=("0", "normal", "benign", "false", "no"), description="labels of normal rows; any other is an attack"
+        default=NORMAL_LABELS, description="labels of normal rows; any other is an attack"
     )
 
 

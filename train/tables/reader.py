@@ -143,7 +143,7 @@ def _read_labels(rows: Rows) -> tuple[np.ndarray | None, np.ndarray]:
     normal = {label.casefold() for label in rows.conventions.normal_labels}
     labels = rows.cells[roles[0]]
     rows.reject(parse.is_blank(labels), roles[0], "is empty")
-    attack = parse.convert(labels, lambda text: parse.without_fraction(text).casefold() not in normal, bool)
+    attack = parse.is_attack(labels, normal)
     if attack[rows.usable].all() and rows.usable.any():
         log.warning("no row is labelled %s, so all count as attacks; normal_labels changes that", sorted(normal))
 
