@@ -1,9 +1,17 @@
 """CDA-ADN's network. Shapes: B windows, T steps, F features, C context features, L latent width."""
 
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
+
+from calibration.heads import Heads
+
+
+def _modulated(values: Tensor, scale_and_shift: Tensor) -> Tensor:
+    scale, shift = scale_and_shift.unsqueeze(1).chunk(2, dim=-1)
+    return values + values * scale + shift
 
 
 class Affine(NamedTuple):
@@ -13,29 +21,40 @@ class Affine(NamedTuple):
     bias: Tensor  # (2F,)
 
     def __call__(self, values: Tensor, summary: Tensor) -> Tensor:
-        scale, shift = (summary @ self.weight + self.bias).unsqueeze(1).chunk(2, dim=-1)
-        return values + values * scale + shift
+        return _modulated(values, summary @ self.weight + self.bias)
 
 
 class Head(nn.Module):
-    """A latent-guided affine head, in the form that is trained. It starts as the identity."""
+    """A latent-guided affine head, in the form that is trained: a change to `start`, which is zero at first."""
 
-    def __init__(self, latent: int, features: int) -> None:
+    start_weight: Tensor
+    start_bias: Tensor
+
+    def __init__(self, start: Affine) -> None:
         super().__init__()
-        self.norm = nn.BatchNorm1d(latent)
-        self.linear = nn.Linear(latent, 2 * features)
+        self.register_buffer("start_weight", start.weight)
+        self.register_buffer("start_bias", start.bias)
+        # A latent that is all but constant on a quiet site mustn't be magnified: an attack would move it.
+        self.norm = nn.BatchNorm1d(len(start.weight), eps=0.01)
+        self.linear = nn.Linear(*start.weight.shape)
         nn.init.zeros_(self.linear.weight)
         nn.init.zeros_(self.linear.bias)
 
     def forward(self, values: Tensor, summary: Tensor) -> Tensor:
-        return Affine(self.linear.weight.T, self.linear.bias)(values, self.norm(summary))
+        return _modulated(values, summary @ self.start_weight + self.start_bias + self.linear(self.norm(summary)))
 
     def folded(self) -> Affine:
         """The same function in evaluation mode, with the batch normalisation folded in."""
         norm = self.norm
         assert norm.running_var is not None and norm.running_mean is not None
         gain = norm.weight / torch.sqrt(norm.running_var + norm.eps)
-        return Affine(gain[:, None] * self.linear.weight.T, self.linear(norm.bias - gain * norm.running_mean))
+        weight, bias = gain[:, None] * self.linear.weight.T, self.linear(norm.bias - gain * norm.running_mean)
+        return Affine(self.start_weight + weight, self.start_bias + bias)
+
+
+def affines(heads: Heads) -> tuple[Affine, Affine]:
+    """The input and the output head."""
+    return Affine(*map(torch.tensor, heads[:2])), Affine(*map(torch.tensor, heads[2:]))
 
 
 class Output(NamedTuple):
@@ -71,9 +90,7 @@ class Network(nn.Module):
         states, _ = self.decoder(torch.cat([attention * latents.shape[1] * latents, context], dim=-1))
         return self.to_features(states), attention.squeeze(-1)
 
-    def forward(
-        self, features: Tensor, context: Tensor, heads: "tuple[Head, Head] | tuple[Affine, Affine] | None" = None
-    ) -> Output:
+    def forward(self, features: Tensor, context: Tensor, heads: Sequence[Head | Affine] | None = None) -> Output:
         """`heads` are the input and output head; None stands for the identity and spares a pass."""
         mean, log_variance = self.encode(features, context)
         if heads is not None:  # the input head needs c̄, so a first pass over the unchanged input provides it

@@ -1,26 +1,109 @@
 """Training windows, computed by the device's own code."""
 
+import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
+from pathlib import Path
 
 import numpy as np
+from tqdm import tqdm
 
+from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
 from edge_agent.features.baseline import Baseline
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
 from edge_agent.features.windows import Windower
 from edge_agent.flows.record import ARP, joined
+from edge_agent.site.calibrate import BLOCKS, MIN_FLOWS
+from train.config import Config
 from train.corpus.intrusions import Intruder
 from train.corpus.life import Site
 from train.corpus.stock import Dice, Stock
+from train.inputs import read_inputs
 
+MOST_BYTES = 32 << 30  # of windows
+_BLOCK_FLOWS = 100_000
 _PER_ATTACK, _PER_CHANGE, _UNCHANGED = 14, 14, 25  # windows kept, so that floods and chatty devices don't dominate
 
 
 @dataclass(frozen=True)
 class Corpus:
-    values: np.ndarray  # (windows, steps, FEATURES)
+    values: np.ndarray  # (windows, steps, columns), not yet standardised
     injected: np.ndarray  # (windows, steps): true for generated intrusions
     weights: np.ndarray  # (windows, steps): 0 before a device's first flow
+
+    def __len__(self) -> int:
+        return len(self.values)
+
+    @classmethod
+    def of(cls, parts: Sequence["Corpus"]) -> "Corpus":
+        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__annotations__))
+
+
+def read_windows(paths: Iterable[Path], config: Config) -> tuple[Corpus, Corpus]:
+    """Captures, logs or tables to training and validation windows."""
+    return build_windows(list(read_inputs(paths, config.columns).values()), config)
+
+
+def build_windows(recordings: list[np.ndarray], config: Config) -> tuple[Corpus, Corpus]:
+    """Training and validation windows, whose columns are the config's features and then its context."""
+    if (count := sum(len(flows) for flows in recordings if len(flows) > 1)) < MIN_FLOWS:
+        raise UserError(f"training needs at least {MIN_FLOWS} normal flows and got {count}; give it more traffic")
+    rebuilt, context = config.roles()
+    columns = [FEATURES.index(name) for name in rebuilt + context]
+    if config.imagined_sites:
+        return _imagined(Stock(recordings), config, columns)
+    if count // config.stride * config.steps * len(columns) * 2 > MOST_BYTES:
+        raise UserError(f"the windows would take over {MOST_BYTES >> 30} GB; raise stride, or give less traffic")
+    training, validation = zip(*(_as_given(f, config, columns) for f in recordings if len(f) > 1), strict=True)
+    return Corpus.of(training), Corpus.of(validation)
+
+
+def _imagined(stock: Stock, config: Config, columns: list[int]) -> tuple[Corpus, Corpus]:
+    wanted = config.imagined_sites + math.ceil(config.imagined_sites * config.validation_share)
+    sites: list[Corpus] = []
+    with tqdm(desc="imagining sites", total=wanted, disable=None, leave=False) as bar:
+        for number in range(20 * wanted):  # a site with too little traffic is drawn again
+            if site := imagined_site(stock, [config.seed, number], config.steps):
+                sites.append(Corpus(site.values[..., columns], site.injected, site.weights))
+                bar.update()
+            if len(sites) == wanted:
+                return Corpus.of(sites[: config.imagined_sites]), Corpus.of(sites[config.imagined_sites :])
+    raise UserError("no sites can be imagined from so little traffic; give more, or set imagined_sites = 0")
+
+
+def _as_given(flows: np.ndarray, config: Config, columns: list[int]) -> tuple[Corpus, Corpus]:
+    """The recording's last flows validate."""
+    rows, devices = held_out_rows(Activity().observe(flows), columns)
+    streams = np.zeros_like(devices) if config.is_published else devices
+    split = len(rows) - math.ceil(len(rows) * config.validation_share)
+    return strided(rows[:split], streams[:split], config), strided(rows[split:], streams[split:], config)
+
+
+def held_out_rows(seen: np.ndarray, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
+    """Each flow's features against a baseline of the traffic around its block of time, and its device."""
+    rows, devices = np.empty((len(seen), len(columns)), np.float16), np.empty(len(seen), np.uint64)
+    edges = np.linspace(0, len(seen), max(BLOCKS, len(seen) // _BLOCK_FLOWS) + 1).astype(int)
+    reach = _BLOCK_FLOWS // 2
+    for start, end in pairwise(np.unique(edges)):
+        baseline = Baseline(joined([seen[max(start - reach, 0) : start], seen[end : end + reach]]))
+        features = baseline.features(seen[start:end])
+        rows[start:end], devices[start:end] = features.values[:, columns], features.sources
+    return rows, devices
+
+
+def strided(rows: np.ndarray, streams: np.ndarray, config: Config) -> Corpus:
+    """Windows within each stream, counted back from its last flow, so that only its first window is padded."""
+    order = np.argsort(streams, kind="stable")
+    _, firsts, sizes = np.unique(streams[order], return_index=True, return_counts=True)
+    first, index = np.repeat(firsts, sizes), np.arange(len(rows))
+    from_last = first + np.repeat(sizes, sizes) - 1 - index
+    is_needed = (from_last == 0) | (index + config.stride - first >= config.steps)
+    ends = np.flatnonzero((from_last % config.stride == 0) & is_needed)
+    members = ends[:, None] - np.arange(config.steps)[::-1]
+    is_real = members >= first[ends, None]
+    return Corpus(rows[order[members * is_real]], np.zeros_like(is_real), is_real.astype(np.float16))
 
 
 def imagined_site(stock: Stock, seed: list[int], steps: int) -> Corpus | None:

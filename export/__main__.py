@@ -1,0 +1,3 @@
+from export.command import main
+
+main()

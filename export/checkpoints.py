@@ -1,0 +1,27 @@
+"""A checkpoint as a bundle, and its target site as a profile. This half of the export needs torch and onnx."""
+
+from pathlib import Path
+
+from edge_agent.errors import UserError
+from edge_agent.inference.backends import detector_for
+from edge_agent.inference.backends.onnx_runtime import OnnxRuntime
+from edge_agent.inference.bundle import Bundle
+from edge_agent.site.calibrate import calibrate
+from export.graph import onnx_graph
+from export.parity import check_parity
+from train.checkpoint import Checkpoint
+
+
+def bundle_of(checkpoint: Checkpoint) -> Bundle:
+    graph = onnx_graph(checkpoint.network, checkpoint.layout)
+    bundle = Bundle(graph, checkpoint.layout, checkpoint.heads, checkpoint.published_threshold)
+    check_parity(OnnxRuntime(graph), checkpoint.run, bundle, ("ONNX Runtime", "PyTorch"))
+    return bundle
+
+
+def write_profile(checkpoint: Checkpoint, bundle: Bundle, state: Path) -> None:
+    if checkpoint.target is None:
+        raise UserError("the checkpoint has no target site; make one with edge-train adapt --target")
+    profile = calibrate(detector_for(bundle, "cpu"), checkpoint.target.seen, heads=checkpoint.target.heads)
+    state.mkdir(parents=True, exist_ok=True)
+    profile.save(state / "profile.npz")

@@ -1,0 +1,45 @@
+"""The `edge-export` command."""
+
+import logging
+from pathlib import Path
+
+import click
+
+from edge_agent.errors import UserError
+from train.commands.shared import PATH, option, reporting
+
+log = logging.getLogger(__name__)
+
+
+@click.command(context_settings={"help_option_names": ["-h", "--help"]})
+@click.argument("model", metavar="[CHECKPOINT|BUNDLE]", type=PATH, required=False)
+@option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="Bundle folder to write.")
+@option("--trt", is_flag=True, help="Add a TensorRT engine for this machine's GPU.")
+@option("--profile", type=PATH, metavar="STATE_DIR", help="Write an adapted checkpoint's site profile here.")
+@reporting()
+def main(model: Path | None, output: Path, trt: bool, profile: Path | None) -> None:
+    """Write a bundle that edge-agent can run, from a checkpoint, another bundle or the shipped model."""
+    from edge_agent.inference.bundle import DEFAULT, Bundle
+    from export.engine import with_engine
+
+    if trt and output.resolve().is_relative_to(DEFAULT.parent.resolve()):
+        raise UserError("an engine doesn't belong in the installed package; give --output a folder outside it")
+    if model and not model.exists():
+        raise UserError(f"{model} doesn't exist; give a checkpoint or a bundle's folder")
+    if model is None or model.is_dir():
+        if profile:
+            raise UserError("a bundle has no target site; give --profile a checkpoint from edge-train adapt --target")
+        bundle = Bundle.load(model or DEFAULT)
+    else:
+        from export.checkpoints import bundle_of, write_profile
+        from train.checkpoint import Checkpoint
+
+        checkpoint = Checkpoint.load(model)
+        bundle = bundle_of(checkpoint)
+        if profile:
+            write_profile(checkpoint, bundle, profile)
+            log.info("wrote the site profile to %s", profile)
+        elif checkpoint.target:
+            log.warning("the target's heads are not part of a bundle; add --profile STATE_DIR to write them")
+    (with_engine(bundle) if trt else bundle).save(output)
+    log.info("wrote %s", output)

@@ -1,0 +1,99 @@
+"""The network as an ONNX graph, with the heads' weights as inputs.
+
+It is written out, not traced. A trace computes shapes at run time, transposes around every GRU and changes with
+PyTorch's version. Here time is the first axis throughout, and the same weights always give the same bytes.
+"""
+
+import numpy as np
+import onnx
+import onnx.parser
+from torch import nn
+
+from edge_agent.features.windows import Layout
+from train.network import Network
+
+# Opset 17 and IR 8 load in ONNX Runtime 1.17 and TensorRT 10.
+_GRAPH = """
+<ir_version: 8, opset_import: ["": 17], producer_name: "cda-adn">
+cda_adn (
+    float[batch, {T}, {F}] features, float[batch, {T}, {C}] context,
+    float[{L}, {FF}] input_weight, float[{FF}] input_bias, float[{L}, {FF}] output_weight, float[{FF}] output_bias
+) => (float[batch, {T}, {F}] reconstruction, float[batch, {T}, {F}] decoded, float[batch, {T}, {L}] latents) {{
+    x = Transpose <perm = [1, 0, 2]> (features)
+    u = Transpose <perm = [1, 0, 2]> (context)
+
+    # The first pass only provides the mean latent, so the states are averaged before the linear layer.
+    given = Concat <axis = 2> (x, u)
+    first_states = GRU <{gru}> (given, encoder_w, encoder_r, encoder_b)
+    first_state = ReduceMean <axes = [0, 1], keepdims = 0> (first_states)
+    first_summary = Gemm (first_state, latent_w, latent_b)
+    input_head = Gemm (first_summary, input_weight, input_bias)
+    input_stretch, input_shift = Split <axis = 1> (input_head)
+    input_scale = Add (input_stretch, one)
+    x_scaled = Mul (x, input_scale)
+    x_adapted = Add (x_scaled, input_shift)
+
+    adapted = Concat <axis = 2> (x_adapted, u)
+    encoder_output = GRU <{gru}> (adapted, encoder_w, encoder_r, encoder_b)
+    states = Squeeze (encoder_output, direction)
+    projected = MatMul (states, latent_w)
+    c = Add (projected, latent_b)
+
+    # A softmax ignores the attention layer's bias.
+    relevance = MatMul (c, attention_w)
+    attention = Softmax <axis = 0> (relevance)
+    emphasis = Mul (attention, steps)
+    attended = Mul (c, emphasis)
+    decoder_input = Concat <axis = 2> (attended, u)
+    decoder_output = GRU <{gru}> (decoder_input, decoder_w, decoder_r, decoder_b)
+    decoder_states = Squeeze (decoder_output, direction)
+    unbiased = MatMul (decoder_states, feature_w)
+    y = Add (unbiased, feature_b)
+
+    summary = ReduceMean <axes = [0], keepdims = 0> (c)
+    output_head = Gemm (summary, output_weight, output_bias)
+    output_stretch, output_shift = Split <axis = 1> (output_head)
+    output_scale = Add (output_stretch, one)
+    y_scaled = Mul (y, output_scale)
+    y_adapted = Add (y_scaled, output_shift)
+
+    reconstruction = Transpose <perm = [1, 0, 2]> (y_adapted)
+    decoded = Transpose <perm = [1, 0, 2]> (y)
+    latents = Transpose <perm = [1, 0, 2]> (c)
+}}
+"""
+
+
+def onnx_graph(network: Network, layout: Layout) -> bytes:
+    width = len(layout.features)
+    sizes = {
+        "T": layout.steps,
+        "F": width,
+        "FF": 2 * width,
+        "C": len(layout.context),
+        "L": network.to_mean.out_features,
+    }
+    gru = f"hidden_size = {network.encoder.hidden_size}, linear_before_reset = 1"
+    model = onnx.parser.parse_model(_GRAPH.format(**sizes, gru=gru))
+    constants = {
+        **_gru_weights("encoder", network.encoder),
+        **_gru_weights("decoder", network.decoder),
+        "latent_w": network.to_mean.weight.numpy(force=True).T,
+        "latent_b": network.to_mean.bias.numpy(force=True),
+        "attention_w": network.to_attention.weight.numpy(force=True).T,
+        "feature_w": network.to_features.weight.numpy(force=True).T,
+        "feature_b": network.to_features.bias.numpy(force=True),
+        "one": np.array(1, np.float32),
+        "steps": np.array(layout.steps, np.float32),
+        "direction": np.array([1], np.int64),
+    }
+    model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
+    onnx.checker.check_model(model, full_check=True)
+    return model.SerializeToString()
+
+
+def _gru_weights(name: str, gru: nn.GRU) -> dict[str, np.ndarray]:
+    """PyTorch stacks the gates as reset, update, new; ONNX as update, reset, new."""
+    parts = (np.split(part.numpy(force=True), 3) for part in gru.parameters())
+    inputs, states, *biases = (np.concatenate([update, reset, new]) for reset, update, new in parts)
+    return {f"{name}_w": inputs[None], f"{name}_r": states[None], f"{name}_b": np.concatenate(biases)[None]}

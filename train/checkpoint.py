@@ -1,0 +1,104 @@
+"""A trained network on disk. It holds only tensors and plain values, so loading one runs no code."""
+
+import pickle
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from calibration.heads import Heads, Outputs
+from edge_agent.errors import UserError
+from edge_agent.features.activity import OBSERVATION
+from edge_agent.features.windows import Layout
+from edge_agent.files import replacing
+from edge_agent.inference.scorer import Detector
+from train.config import Config
+from train.network import Network, affines
+
+FORMAT_VERSION = 1
+
+
+def network_for(layout: Layout, config: Config) -> Network:
+    return Network(len(layout.features), len(layout.context), config.hidden, config.latent, config.variational)
+
+
+def write_tensors(path: Path, content: dict[str, Any]) -> None:
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with replacing(path) as file:
+        torch.save({"format_version": FORMAT_VERSION, **content}, file)
+
+
+def read_tensors(path: Path) -> dict[str, Any]:
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except OSError as error:
+        raise UserError(f"can't read {path}: {error.strerror}; give a checkpoint that edge-train wrote") from error
+    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+        content = None
+    if not isinstance(content, dict) or "format_version" not in content:
+        raise UserError(f"{path} is damaged or not a checkpoint; give a file that edge-train wrote")
+    if content["format_version"] > FORMAT_VERSION:
+        raise UserError(f"{path} is from a newer release; upgrade cda-adn")
+    return content
+
+
+@dataclass(frozen=True)
+class Target:
+    """The site that a checkpoint was adapted to."""
+
+    heads: Heads
+    seen: np.ndarray  # its normal OBSERVATIONs
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: Config
+    layout: Layout
+    network: Network  # on the CPU, in evaluation mode
+    heads: Heads  # the bundle's trained heads
+    published_threshold: float | None = None
+    history: list[dict[str, float]] = field(default_factory=list)  # the latest stage's losses, by epoch
+    target: Target | None = None
+
+    def detector(self) -> Detector:
+        """Runs PyTorch, with the target's heads if there are any."""
+        heads = self.target.heads if self.target else self.heads
+        return Detector(self.run, self.layout, heads, self.published_threshold, backend="pytorch")
+
+    @torch.no_grad()
+    def run(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
+        output = self.network(torch.from_numpy(features), torch.from_numpy(context), affines(heads))
+        return Outputs(*(getattr(output, name).numpy() for name in Outputs._fields))
+
+    def save(self, path: Path) -> None:
+        content = {
+            "config": self.config.model_dump(exclude={"columns"}),
+            "columns": self.config.columns and self.config.columns.model_dump(exclude_unset=True),
+            "layout": asdict(self.layout),
+            "weights": self.network.state_dict(),
+            "heads": [torch.tensor(part) for part in self.heads],
+            "published_threshold": self.published_threshold,
+            "history": self.history,
+        }
+        if self.target:
+            content["target_heads"] = [torch.tensor(part) for part in self.target.heads]
+            content["target_seen"] = torch.from_numpy(self.target.seen.view(np.uint8).reshape(-1, OBSERVATION.itemsize))
+        write_tensors(path, content)
+
+    @classmethod
+    def load(cls, path: Path) -> "Checkpoint":
+        content = read_tensors(path)
+        try:
+            config = Config(**content["config"], columns=content["columns"])
+            layout, target = Layout(**content["layout"]), None
+            network = network_for(layout, config).eval()
+            network.load_state_dict(content["weights"])
+            if "target_heads" in content:
+                seen = content["target_seen"].numpy().view(OBSERVATION).squeeze(1)
+                target = Target(Heads(*(part.numpy() for part in content["target_heads"])), seen)
+            heads = Heads(*(part.numpy() for part in content["heads"]))
+            return cls(config, layout, network, heads, content["published_threshold"], content["history"], target)
+        except (KeyError, TypeError, ValueError, RuntimeError) as error:
+            raise UserError(f"{path} isn't a finished checkpoint of this release; train it again") from error

@@ -1,0 +1,10 @@
+"""The `edge-train` command."""
+
+import click
+
+from train.commands.stages import adapt, fit
+
+
+@click.group(commands=[fit, adapt], context_settings={"help_option_names": ["-h", "--help"]})
+def main() -> None:
+    """Train, adapt and evaluate CDA-ADN models."""
