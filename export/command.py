@@ -6,7 +6,7 @@ from pathlib import Path
 import click
 
 from edge_agent.errors import UserError
-from train.commands.shared import PATH, option, reporting
+from train.commands.shared import PATH, option, run
 
 log = logging.getLogger(__name__)
 
@@ -16,8 +16,7 @@ log = logging.getLogger(__name__)
 @option("--output", type=click.Path(file_okay=False, path_type=Path), required=True, help="Bundle folder to write.")
 @option("--trt", is_flag=True, help="Add a TensorRT engine for this machine's GPU.")
 @option("--profile", type=PATH, metavar="STATE_DIR", help="Write an adapted checkpoint's site profile here.")
-@reporting()
-def main(model: Path | None, output: Path, trt: bool, profile: Path | None) -> None:
+def export(model: Path | None, output: Path, trt: bool, profile: Path | None) -> None:
     """Write a bundle that edge-agent can run, from a checkpoint, another bundle or the shipped model."""
     from edge_agent.inference.bundle import DEFAULT, Bundle
     from export.engine import with_engine
@@ -43,3 +42,7 @@ def main(model: Path | None, output: Path, trt: bool, profile: Path | None) -> N
             log.warning("the target's heads are not part of a bundle; add --profile STATE_DIR to write them")
     (with_engine(bundle) if trt else bundle).save(output)
     log.info("wrote %s", output)
+
+
+def main() -> None:
+    run(export)

@@ -73,7 +73,7 @@ class Checkpoint:
         return Outputs(*(getattr(output, name).numpy() for name in Outputs._fields))
 
     def save(self, path: Path) -> None:
-        content = {
+        content: dict[str, Any] = {
             "config": self.config.model_dump(exclude={"columns"}),
             "columns": self.config.columns and self.config.columns.model_dump(exclude_unset=True),
             "layout": asdict(self.layout),

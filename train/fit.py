@@ -42,7 +42,7 @@ def fit(recordings: list[np.ndarray], config: Config, state: Path | None = None,
     torch.manual_seed(config.seed)
     network = network_for(layout, config).to(device)
     trainer = _Trainer(network, training, config)
-    run = [config.model_dump_json(exclude={"device"}), zlib.crc32(corpora[0].values.ravel())]
+    run = [config.model_dump_json(exclude={"device"}), zlib.crc32(corpora[0].values.ravel().data)]
     if state and resume and (saved := _saved_state(state)):
         if saved.get("run") != run:
             raise UserError(f"{state} is from other inputs or settings; repeat those, or leave out --resume")

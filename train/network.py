@@ -52,9 +52,10 @@ class Head(nn.Module):
         return Affine(self.start_weight + weight, self.start_bias + bias)
 
 
-def affines(heads: Heads) -> tuple[Affine, Affine]:
+def affines(heads: Heads, device: torch.device | None = None) -> tuple[Affine, Affine]:
     """The input and the output head."""
-    return Affine(*map(torch.tensor, heads[:2])), Affine(*map(torch.tensor, heads[2:]))
+    parts = [torch.tensor(part, device=device) for part in heads]
+    return Affine(*parts[:2]), Affine(*parts[2:])
 
 
 class Output(NamedTuple):

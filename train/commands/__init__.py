@@ -2,9 +2,14 @@
 
 import click
 
+from train.commands.shared import run
 from train.commands.stages import adapt, fit
 
 
 @click.group(commands=[fit, adapt], context_settings={"help_option_names": ["-h", "--help"]})
-def main() -> None:
+def train() -> None:
     """Train, adapt and evaluate CDA-ADN models."""
+
+
+def main() -> None:
+    run(train)

@@ -1,15 +1,12 @@
 """What the build-time commands have in common."""
 
-import logging
-import os
-from collections.abc import Iterator
-from contextlib import contextmanager
+import sys
 from pathlib import Path
 from typing import Any
 
 import click
 
-from edge_agent.errors import UserError
+from edge_agent.commands import shell
 
 PATH = click.Path(path_type=Path)
 
@@ -20,17 +17,9 @@ def option(flag: str, *names: str, **settings: Any) -> Any:
     return click.option(flag, *names, **{"envvar": variable, "show_envvar": True, **settings})
 
 
-@contextmanager
-def reporting() -> Iterator[None]:
-    """Logs go to standard error, and bad input or a missing extra ends in one line. Also a decorator."""
-    logging.basicConfig(format="%(message)s")
-    for package in ("edge_agent", "train", "export"):
-        logging.getLogger(package).setLevel(logging.INFO if os.environ.get("RANK", "0") == "0" else logging.ERROR)
+def run(command: click.Command) -> None:
+    """These commands are installed with the agent, but most of what they need is an extra."""
     try:
-        yield
-    except UserError as error:
-        raise click.ClickException(str(error)) from error
+        shell.run(command)
     except ModuleNotFoundError as error:
-        raise click.ClickException(f"{error.name} is not installed; pip install 'cda-adn[train]'") from error
-    except OSError as error:
-        raise click.ClickException(f"{error}; check the path, its permissions and the free space") from error
+        sys.exit(f"error: {error.name} is not installed; pip install 'cda-adn[train]'")

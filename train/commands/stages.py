@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edge_agent.errors import UserError
-from train.commands.shared import PATH, option, reporting
+from train.commands.shared import PATH, option
 
 if TYPE_CHECKING:
     from train.checkpoint import Checkpoint
@@ -37,7 +37,6 @@ _epochs = option("--epochs", type=int, help="Most epochs; training stops sooner 
 @_epochs
 @option("--imagined-sites", type=int, help="Sites to build from the traffic; 0 trains on it as given.")
 @option("--resume", is_flag=True, help="Carry on after the last finished epoch of an interrupted run.")
-@reporting()
 def fit(inputs: list[Path], output: Path, file: Path | None, epochs: int | None, resume: bool, **flags: Any) -> None:
     """Train a network on normal traffic: captures, Zeek logs, flow tables or folders of them."""
     from train.config import load_config
@@ -49,6 +48,8 @@ def fit(inputs: list[Path], output: Path, file: Path | None, epochs: int | None,
     _check_writable(output)
     state = Path(f"{output}.resume")
     with process_group(config.device):
+        if rank() > 0:
+            logging.disable(logging.WARNING)  # the first process speaks for all
         checkpoint = fit(list(read_inputs(inputs, config.columns).values()), config, state, resume)
         if rank() == 0:
             _save(checkpoint, output)
@@ -77,7 +78,6 @@ class _ListOptions(click.Command):
 @_seed
 @_device
 @_epochs
-@reporting()
 def adapt(
     checkpoint: Path, source: list[Path], target: list[Path], output: Path, file: Path | None, **flags: Any
 ) -> None:

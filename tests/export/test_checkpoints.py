@@ -1,0 +1,62 @@
+import numpy as np
+import pytest
+
+from calibration.heads import Heads
+from edge_agent.errors import UserError
+from edge_agent.features.activity import Activity
+from edge_agent.features.baseline import Baseline
+from edge_agent.inference.backends import detector_for
+from edge_agent.inference.scorer import Scorer
+from edge_agent.site.calibrate import calibrate
+from export import graph
+from export.checkpoints import bundle_of, write_profile
+from tests.train.small import PUBLISHED, TINY, polling, trained
+from train.adapt import adapt
+
+SEEN = Activity().observe(polling())
+LARGER = Activity().observe(polling(seed=1, size=900))
+
+
+def test_swapping_heads_changes_scores_as_in_pytorch():
+    checkpoint, random = trained(), np.random.default_rng(0)
+    loaded = detector_for(bundle_of(checkpoint), "cpu")
+    other = Heads(*(random.normal(0, 0.3, part.shape).astype(np.float32) for part in loaded.heads))
+    found, expected = (
+        [Scorer(detector, Baseline(SEEN), heads).score(LARGER).scores for heads in (loaded.heads, other)]
+        for detector in (loaded, checkpoint.detector())
+    )
+    np.testing.assert_allclose(found, expected, atol=1e-4)
+    assert np.abs(found[0] - found[1]).mean() > 0.01
+
+
+def test_adapting_leaves_the_graph_as_it_was():
+    assert bundle_of(adapt(trained(), [polling()], [polling(seed=1)])).graph == bundle_of(trained()).graph
+
+
+@pytest.mark.parametrize(
+    ("config", "rebuilt"),
+    [
+        (TINY.changed({"features": ["new_peer"]}), ["new_peer"]),
+        (TINY.changed({"features": ["tcp", "bytes_sent"], "variational": False}), ["odd_bytes_sent"]),
+        (PUBLISHED.changed({"features": ["bytes_sent", "tcp"]}), ["bytes_sent"]),
+    ],
+)
+def test_a_model_of_few_features_calibrates_and_scores(config, rebuilt):
+    detector = detector_for(bundle_of(trained(config)), "cpu")
+    profile = calibrate(detector, SEEN)
+    assert detector.layout.features == rebuilt
+    assert np.isfinite(Scorer(detector, profile.baseline, profile.heads).score(LARGER).scores).all()
+
+
+@pytest.mark.parametrize(
+    ("right", "wrong"), [("Mul (x, input_scale)", "Mul (x, one)"), ("Softmax <axis = 0>", "Softmax <axis = 1>")]
+)
+def test_a_graph_that_differs_from_pytorch_fails_the_export(monkeypatch, right, wrong):
+    monkeypatch.setattr(graph, "_GRAPH", graph._GRAPH.replace(right, wrong))
+    with pytest.raises(UserError, match="differ by"):
+        bundle_of(trained())
+
+
+def test_a_profile_needs_a_target(tmp_path):
+    with pytest.raises(UserError, match="no target site"):
+        write_profile(trained(), bundle_of(trained()), tmp_path)
