@@ -1,12 +1,11 @@
 """A checkpoint as a bundle, and its target site as a profile. This half of the export needs torch and onnx."""
 
-from pathlib import Path
-
 from edge_agent.errors import UserError
 from edge_agent.inference.backends import detector_for
 from edge_agent.inference.backends.onnx_runtime import OnnxRuntime
 from edge_agent.inference.bundle import Bundle
 from edge_agent.site.calibrate import calibrate
+from edge_agent.site.profile import Profile
 from export.graph import onnx_graph
 from export.parity import check_parity
 from train.checkpoint import Checkpoint
@@ -19,9 +18,7 @@ def bundle_of(checkpoint: Checkpoint) -> Bundle:
     return bundle
 
 
-def write_profile(checkpoint: Checkpoint, bundle: Bundle, state: Path) -> None:
+def profile_of(checkpoint: Checkpoint, bundle: Bundle) -> Profile:
     if checkpoint.target is None:
         raise UserError("the checkpoint has no target site; make one with edge-train adapt --target")
-    profile = calibrate(detector_for(bundle, "cpu"), checkpoint.target.seen, heads=checkpoint.target.heads)
-    state.mkdir(parents=True, exist_ok=True)
-    profile.save(state / "profile.npz")
+    return calibrate(detector_for(bundle, "cpu"), checkpoint.target.seen, heads=checkpoint.target.heads)

@@ -19,6 +19,7 @@ log = logging.getLogger(__name__)
 def export(model: Path | None, output: Path, trt: bool, profile: Path | None) -> None:
     """Write a bundle that edge-agent can run, from a checkpoint, another bundle or the shipped model."""
     from edge_agent.inference.bundle import DEFAULT, Bundle
+    from edge_agent.site.folder import StateFolder
     from export.engine import with_engine
 
     if trt and output.resolve().is_relative_to(DEFAULT.parent.resolve()):
@@ -30,18 +31,23 @@ def export(model: Path | None, output: Path, trt: bool, profile: Path | None) ->
             raise UserError("a bundle has no target site; give --profile a checkpoint from edge-train adapt --target")
         bundle = Bundle.load(model or DEFAULT)
     else:
-        from export.checkpoints import bundle_of, write_profile
+        from export.checkpoints import bundle_of, profile_of
         from train.checkpoint import Checkpoint
 
         checkpoint = Checkpoint.load(model)
         bundle = bundle_of(checkpoint)
         if profile:
-            write_profile(checkpoint, bundle, profile)
-            log.info("wrote the site profile to %s", profile)
+            site = profile_of(checkpoint, bundle)
         elif checkpoint.target:
             log.warning("the target's heads are not part of a bundle; add --profile STATE_DIR to write them")
     (with_engine(bundle) if trt else bundle).save(output)
     log.info("wrote %s", output)
+    if profile:
+        state = StateFolder(profile)
+        state.create()
+        with state.editing():
+            state.save_profile(site)
+        log.info("wrote %s", state.profile)
 
 
 def main() -> None:

@@ -9,7 +9,7 @@ from edge_agent.inference.backends import detector_for
 from edge_agent.inference.scorer import Scorer
 from edge_agent.site.calibrate import calibrate
 from export import graph
-from export.checkpoints import bundle_of, write_profile
+from export.checkpoints import bundle_of, profile_of
 from tests.train.small import PUBLISHED, TINY, polling, trained
 from train.adapt import adapt
 
@@ -57,6 +57,6 @@ def test_a_graph_that_differs_from_pytorch_fails_the_export(monkeypatch, right, 
         bundle_of(trained())
 
 
-def test_a_profile_needs_a_target(tmp_path):
+def test_a_profile_needs_a_target():
     with pytest.raises(UserError, match="no target site"):
-        write_profile(trained(), bundle_of(trained()), tmp_path)
+        profile_of(trained(), bundle_of(trained()))

@@ -69,7 +69,7 @@ def test_two_processes_train_as_one_does(tmp_path):
     table, file = write_table(tmp_path / "source.csv", polling()), tmp_path / "small.toml"
     file.write_text(f"scoring = 'published'\nimagined_sites = 0\nvariational = false\nfit.batch = 32\n{SMALL}")
     python(
-        "-m", "torch.distributed.run", "--nproc-per-node", 2, "--rdzv-backend", "c10d", "--rdzv-endpoint", "127.0.0.1:0",
+        "-m", "torch.distributed.run", "--nproc-per-node=2", "--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0",
         "--local-addr", "127.0.0.1", "-m", "train", "fit", table, "--config", file, "--output", tmp_path / "model.pt",
     )  # fmt: skip
     shared, alone = Checkpoint.load(tmp_path / "model.pt"), fit(list(read_inputs([table]).values()), load_config(file))

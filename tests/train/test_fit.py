@@ -78,6 +78,12 @@ def test_mixed_precision_reaches_the_loss_of_full_precision(device):
     assert mixed.history[-1]["validation"] == pytest.approx(full.history[-1]["validation"], rel=0.05)
 
 
+def test_mixed_precision_is_dropped_where_the_loss_does_not_hold(monkeypatch, caplog):
+    monkeypatch.setattr(stage_one, "_PRECISION_TOLERANCE", 0)
+    fit([polling()], PUBLISHED.changed({"precision": "mixed"}))
+    assert caplog.text.count("going on in full precision") == 1
+
+
 @pytest.mark.skipif(torch.cuda.is_available(), reason="there is a GPU")
 def test_cuda_that_was_asked_for_is_never_replaced():
     with pytest.raises(UserError, match="sees 0 GPUs"):
