@@ -46,12 +46,12 @@ class Adapt(Section):
     learning_rate: PositiveFloat = 3e-4
     patience: PositiveInt = 3
     heads: Literal["both", "input", "output", "none"] = "both"
-    contrastive_weight: NonNegativeFloat = 0.01
+    contrastive_weight: NonNegativeFloat = 1e-3
     balance: Annotated[float, Field(ge=0, le=1)] = 0.5
     margin: NonNegativeFloat = 0.5
     temperature: PositiveFloat = 0.1
     memory: Annotated[int, Field(ge=2, le=16384)] = 512
-    wasserstein_weight: NonNegativeFloat = 0.01
+    wasserstein_weight: NonNegativeFloat = 1e-3
     trim: Annotated[float, Field(ge=0, lt=1)] = 0.0
 
 
