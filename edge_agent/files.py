@@ -6,20 +6,34 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+PARTIAL_FILES = ".*.partial"  # what a killed writer leaves behind
+
+
+@contextmanager
+def swapping_in(path: Path) -> Iterator[Path]:
+    """A free name. What the block makes there takes the place of `path`, unless the block fails."""
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    partial.unlink(missing_ok=True)
+    try:
+        yield partial
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
 
 @contextmanager
 def replacing(path: Path) -> Iterator[BinaryIO]:
     """A file that takes the place of `path` once the block ends without an error."""
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            if hasattr(os, "geteuid") and os.geteuid() == 0:  # so that `sudo edge-agent ...` can't lock the service out
-                folder = path.parent.stat()
-                with suppress(OSError):
-                    os.fchown(file.fileno(), folder.st_uid, folder.st_gid)
-            yield file
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
-    finally:
-        partial.unlink(missing_ok=True)
+    with swapping_in(path) as partial, partial.open("xb") as file:
+        inherit_owner(partial)
+        yield file
+        file.flush()
+        os.fsync(file.fileno())
+
+
+def inherit_owner(path: Path) -> None:
+    """Gives what root has made to its folder's owner, so that `sudo edge-agent ...` can't lock the service out."""
+    if hasattr(os, "geteuid") and os.geteuid() == 0:
+        folder = path.parent.stat()
+        with suppress(OSError):
+            os.lchown(path, folder.st_uid, folder.st_gid)

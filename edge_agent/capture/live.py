@@ -9,6 +9,7 @@ import struct
 import sys
 import time
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -21,14 +22,24 @@ from edge_agent.errors import UserError
 
 SNAP_LENGTH = 256  # room for a tunnel's headers and those inside it
 DELAY = 0.25  # the longest that the kernel holds a packet back
-_BLOCK_SIZE, _BLOCKS = 1 << 18, 128  # a block holds fewer than BATCH frames
+_BLOCK_SIZE, _BLOCKS = 1 << 17, 128  # a block holds fewer than BATCH frames
+RING_BYTES = _BLOCK_SIZE * _BLOCKS
 
 # From linux/if_packet.h, linux/if_arp.h and linux/sockios.h.
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _TPACKET_V3, _ATTACH_FILTER = 263, 5, 6, 10, 2, 26
 _OUTGOING, _ETHER, _LOOPBACK, _RADIOTAP = 4, 1, 772, 803
-_GET_FLAGS, _RUNNING = 0x8913, 0x40
+_GET_FLAGS, _RUNNING, _IGNORE_OUTGOING = 0x8913, 0x40, 23
 
 Frames = Iterator[tuple[np.ndarray, np.ndarray]]
+
+
+def load_scapy() -> Any:
+    """scapy's configuration, with this system's sockets in it."""
+    logging.getLogger("scapy").setLevel(logging.ERROR)
+    import scapy.arch
+    import scapy.layers.l2
+
+    return scapy.config.conf
 
 
 class SocketCapture:
@@ -40,9 +51,7 @@ class SocketCapture:
         if interface not in names:
             raise UserError(f"there is no interface {interface!r}; choose one of {', '.join(names)}")
         self._index = socket.if_nametoindex(interface)
-        logging.getLogger("scapy").setLevel(logging.ERROR)
-        import scapy.arch  # noqa: F401
-        from scapy.config import conf
+        conf = load_scapy()
         from scapy.error import Scapy_Exception
         from scapy.layers.l2 import Ether
 
@@ -56,6 +65,9 @@ class SocketCapture:
         except (OSError, ValueError, Scapy_Exception) as error:
             raise UserError(f"can't capture on {interface}: {error}; check that the interface is up") from error
         self._link_layer = first_layer(conf.l2types.layer2num.get(getattr(self._scapy, "LL", Ether), -1))
+        if sys.platform == "linux" and interface == "lo":  # which shows each packet twice
+            with suppress(OSError):  # before Linux 4.20
+                self._scapy.ins.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
         self._frames = np.zeros(BATCH, FRAME)
 
     def read(self, timeout: float) -> Frames:
@@ -95,7 +107,7 @@ class RingCapture(SocketCapture):
         self._socket.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
         request = (_BLOCK_SIZE, _BLOCKS, 2048, _BLOCK_SIZE // 2048 * _BLOCKS, int(DELAY * 400), 0, 0)
         self._socket.setsockopt(_SOL_PACKET, _RX_RING, struct.pack("7I", *request))
-        ring = mmap.mmap(self._socket.fileno(), _BLOCK_SIZE * _BLOCKS)
+        ring = mmap.mmap(self._socket.fileno(), RING_BYTES)
         self._blocks = np.frombuffer(ring, np.uint8).reshape(_BLOCKS, _BLOCK_SIZE)
         self._status = self._blocks.view(np.uint32)[:, 2]
         self._next = 0
@@ -109,7 +121,7 @@ class RingCapture(SocketCapture):
             if not self._status[self._next] & 1:
                 return
             block = self._blocks[self._next]
-            yield block, self._frames[: _index_block(block, self._frames)]
+            yield block, self._frames[: index_block(block, self._frames)]
             self._status[self._next] = 0
             self._next = (self._next + 1) % _BLOCKS
 
@@ -135,7 +147,7 @@ def open_interface(name: str) -> SocketCapture:
 
 
 @kernel
-def _index_block(block: np.ndarray, frames: np.ndarray) -> int:
+def index_block(block: np.ndarray, frames: np.ndarray) -> int:
     """Walks the tpacket3_hdr records of a block; a sockaddr_ll follows each at byte 48."""
     at, count = le32(block, 16), 0
     for _ in range(min(le32(block, 12), len(frames))):

@@ -1,6 +1,8 @@
 """The commands that read traffic."""
 
 import logging
+import os
+import signal
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -31,6 +33,10 @@ def agent(**given: Any) -> None:
     elif rank("scores") == 0:
         raise click.UsageError("--scores works with --read only.")
     else:
+        signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the agent runs, there is nothing to save
+        from edge_agent.live.footprint import economise
+
+        economise()
         from edge_agent.live.service import serve
 
         policy, broker = policy_of(given, given["iface"]), broker_of(given)
@@ -69,19 +75,26 @@ def _analyse(given: Given) -> None:
 @options("iface", "read", *MODEL, "learn_seconds", many_files=True)
 def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
     """Make the site's profile from normal traffic: --read FILE... or --iface NAME."""
-    state, is_offline = StateFolder(given["state"]), bool(more_files) or reads_file()
-    detector = detector_of(given)
-    state.create()
-    if is_offline:
-        from edge_agent.offline import calibrate_on
+    state = StateFolder(given["state"])
+    if more_files or reads_file():
+        from edge_agent.offline import calibrate_on, observations
 
-        profile = calibrate_on(detector, [*given["read"], *more_files], given["windows"])
+        paths = [*(given["read"] if rank("read") == 0 or not more_files else ()), *more_files]
+        for path in paths:
+            if not path.exists() and str(path) != "-":
+                started(observations(path))  # fails now, not after the files before it
+        state.create()
+        profile = calibrate_on(detector_of(given), paths, given["windows"])
     else:
         from edge_agent.live.service import calibrate_live
+        from edge_agent.live.tap import Tap
         from edge_agent.site.learner import Schedule
 
-        profile = calibrate_live(detector, given["iface"], Schedule(given["windows"], given["learn_seconds"]))
-    state.save_profile(profile)
+        tap = Tap(given["iface"])
+        state.create()
+        profile = calibrate_live(detector_of(given), tap, Schedule(given["windows"], given["learn_seconds"]))
+    with state.editing():
+        state.save_profile(profile)
     facts = (len(profile.normal), profile.age / 60, profile.baseline.device_count, state.profile)
     log.info("Calibrated on %d flows from %.0f minutes and %d devices: %s", *facts)
 

@@ -1,6 +1,5 @@
 """The commands of daily work, on a state folder or a fleet."""
 
-import hashlib
 import json as json_text
 import logging
 import time
@@ -46,9 +45,10 @@ def accept(incident: str, **given: Any) -> None:
 
     state = StateFolder(given["state"])
     entry = Journal(state.incidents).find(incident)
-    if (profile := state.load_profile()) is None:
-        raise UserError(f"{state.path} holds no profile; let the agent finish learning first")
-    state.save_profile(accepting(detector_of(given), profile, entry, given["windows"]))
+    with state.editing():
+        if (profile := state.load_profile()) is None:
+            raise UserError(f"{state.path} holds no profile; let the agent finish learning first")
+        state.save_profile(accepting(detector_of(given), profile, entry, given["windows"]))
     log.info("Now normal here: %s", entry.alerts[-1]["alert"]["signature"])
 
 
@@ -57,11 +57,12 @@ def accept(incident: str, **given: Any) -> None:
 @options("state", "backend")
 def rollout(bundle: Path, state: Path, backend: str) -> None:
     """Make a model bundle this site's model. A running agent refits to it by itself."""
-    from edge_agent.inference.backends import load_detector
-    from edge_agent.inference.bundle import MANIFEST
+    from edge_agent.inference.backends import detector_for
+    from edge_agent.inference.bundle import Bundle
 
-    load_detector(bundle, backend)
-    StateFolder(state).roll_out(bundle, hashlib.sha256((bundle / MANIFEST).read_bytes()).hexdigest()[:12])
+    loaded = Bundle.load(bundle)
+    detector_for(loaded, backend)
+    StateFolder(state).roll_out(loaded)
     log.info("Rolled out %s. `edge-agent restore model` goes back.", bundle)
 
 

@@ -2,7 +2,7 @@
 
 import difflib
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,17 @@ class _Positive(click.FloatRange):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         number = super().convert(value, param, ctx)
         return number if math.isfinite(number) else self.fail(f"{value} is not a number.", param, ctx)
+
+
+class _Option(click.Option):
+    """May also stand before its subcommand's name."""
+
+    def consume_value(self, ctx: click.Context, opts: Mapping[str, Any]) -> tuple[Any, ParameterSource]:
+        value, source = super().consume_value(ctx, opts)
+        if source != ParameterSource.COMMANDLINE and ctx.parent and self.name and rank(self.name, ctx.parent) == 0:
+            value, source = ctx.parent.params[self.name], ParameterSource.COMMANDLINE
+            return [value] if self.multiple and not isinstance(value, tuple) else value, source
+        return value, source
 
 
 _PATH = click.Path(path_type=Path, readable=False)
@@ -69,7 +80,8 @@ def options(*names: str, many_files: bool = False) -> Callable[[Any], Any]:
             spec: dict[str, Any] = _OPTIONS[name] | ({"multiple": True} if many_files and name == "read" else {})
             shown = "default" in spec and not callable(spec["default"])
             flag = "--" + name.replace("_", "-")
-            command = click.option(flag, envvar=f"CDA_ADN_{name.upper()}", show_default=shown, **spec)(command)
+            variable = f"CDA_ADN_{name.upper()}"
+            command = click.option(flag, cls=_Option, envvar=variable, show_default=shown, **spec)(command)
         return click.option(
             "--config",
             type=_PATH,
@@ -84,11 +96,11 @@ def options(*names: str, many_files: bool = False) -> Callable[[Any], Any]:
 
 
 def _take_defaults(context: click.Context, _: click.Parameter, path: Path | None) -> None:
-    """The file's keys become defaults. So do options given before a subcommand's name."""
-    defaults = _read_config(path) if path else {}
-    if parent := context.parent:
-        given = {name: value for name, value in parent.params.items() if rank(name, parent) == 0}
-        defaults = {**(parent.default_map or {}), **defaults, **given}
+    """The file's keys become defaults."""
+    if context.parent and rank("config", context) > 0:
+        defaults = dict(context.parent.default_map or {})
+    else:
+        defaults = _read_config(path) if path else {}
     for option in context.command.params:
         if option.multiple and not isinstance(defaults.get(option.name or "", ()), (list, tuple)):
             defaults[option.name or ""] = [defaults[option.name or ""]]
@@ -113,8 +125,8 @@ def _read_config(path: Path) -> dict[str, Any]:
             guess = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(key, _OPTIONS, 1))
             raise UserError(f"unknown key {key!r} in {path}{guess or '; the keys are the options of --help'}")
         if key != "mute":
-            if isinstance(value, (list, dict)):
-                raise UserError(f"{key} in {path} must be a single value")
+            if isinstance(value, (list, dict)) or "\0" in str(value):
+                raise UserError(f"{key} in {path} must be one number, truth value or string, with no NUL in it")
             config[key] = str(value)
     return config
 

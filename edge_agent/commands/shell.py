@@ -2,6 +2,7 @@
 
 import logging
 import os
+import re
 import sys
 
 import click
@@ -33,8 +34,8 @@ def run(command: click.Command) -> None:
         _fail(f"{error.format_message()} See --help.", 2)
     except UserError as error:
         _fail(str(error))
-    except BrokenPipeError:  # the reader has seen enough, as with `| head`
-        os._exit(141)
+    except BrokenPipeError:  # the reader has seen enough, as with `| head`; click does the same
+        os._exit(1)
     except OSError as error:
         _fail(f"{error.filename or 'output'}: {error.strerror or error}; check the path, permissions and free space")
     except click.Abort:
@@ -42,5 +43,6 @@ def run(command: click.Command) -> None:
 
 
 def _fail(message: str, status: int = 1) -> None:
+    message = re.sub(r"(://[^:/@\s]*:).*@", r"\1***@", message[:4000])  # a broker's URL in the wrong place
     print(f"error: {printable(message, 2000)}", file=sys.stderr)
     sys.exit(status)

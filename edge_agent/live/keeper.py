@@ -6,6 +6,7 @@ Slow work runs on one background thread while the old pair goes on scoring, so n
 import logging
 from collections.abc import Callable
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -15,7 +16,7 @@ from edge_agent.inference.bundle import MANIFEST
 from edge_agent.inference.scorer import Detector
 from edge_agent.site.archive import DamagedError
 from edge_agent.site.calibrate import for_graph, learn
-from edge_agent.site.folder import StateFolder, stamp
+from edge_agent.site.folder import PACKAGED_MODEL, StateFolder, stamp
 from edge_agent.site.profile import Profile
 from edge_agent.site.sample import Sample
 
@@ -27,7 +28,7 @@ Report = Callable[[str, str], None]  # a health event's kind and message
 class Pair(NamedTuple):
     detector: Detector
     profile: Profile | None
-    is_saved: bool = True
+    loaded: Profile | None = None  # the operator's, which `profile` comes from
 
 
 class Keeper:
@@ -35,76 +36,129 @@ class Keeper:
         self._state, self._model, self._backend, self._windows, self._report = state, model, backend, windows, report
         self._worker = ThreadPoolExecutor(1, "refit")
         self._job: Future[Pair] | None = None
-        self._stamps = self._read_stamps()
-        self.detector = load_detector(state.model_folder(model), backend)
-        _, self.profile, self._is_saved = self._matched(self.detector, self._first_profile())
+        self._stored: Profile | None = None  # what the disk holds
+        self._in_refit, self._in_profile = Sample(), Sample()  # flows that no stored profile has yet
+        self._given_back = Sample()
+        self._profile_stamp, self._model_stamp = stamp(state.profile), self._read_model_stamp()
+        self.detector, self.profile, _ = self._matched(self._first_detector(), self._first_profile())
 
     @property
     def is_busy(self) -> bool:
         return self._job is not None
 
-    def _read_stamps(self) -> tuple[object, object]:
-        return stamp(self._state.profile), stamp(self._state.model_folder(self._model) / MANIFEST)
+    @property
+    def is_saved(self) -> bool:
+        return self.profile is self._stored
+
+    def _read_model_stamp(self) -> object:
+        return stamp(self._state.model_folder(self._model) / MANIFEST)
+
+    def _first_detector(self) -> Detector:
+        folder = self._state.model_folder(self._model)
+        try:
+            return load_detector(folder, self._backend)
+        except UserError as error:
+            if folder != self._state.model:
+                raise
+            detector = load_detector(PACKAGED_MODEL, self._backend)
+            self._report("update_refused", f"Using the packaged model, because {error}.")
+            return detector
 
     def _first_profile(self) -> Profile | None:
-        for path in (self._state.profile, self._state.previous_profile):
-            try:
-                return Profile.load(path) if path.exists() else None
-            except DamagedError:
+        try:
+            self._stored = self._state.load_profile()
+            return self._stored
+        except DamagedError:
+            backup = None
+            with suppress(UserError):
+                backup = Profile.load(self._state.backup_profile)
+            self._set_aside("using the one before it" if backup else "learning anew")
+            return backup
+
+    def _set_aside(self, outcome: str) -> None:
+        path = self._state.profile
+        with suppress(OSError), self._state.editing(wait=False):
+            if stamp(path) == self._profile_stamp:
                 path.replace(path.with_suffix(".damaged"))
-                outcome = "using the previous one" if self._state.previous_profile.exists() else "learning anew"
-                self._report("profile_damaged", f"The profile {path} is damaged; set it aside and {outcome}.")
-        return None
+                self._profile_stamp = None
+        self._stored = None
+        self._report("profile_damaged", f"The profile {path} is damaged; setting it aside and {outcome}.")
 
     def _matched(self, detector: Detector, profile: Profile | None) -> Pair:
-        if profile is None:
-            return Pair(detector, None)
-        matched = for_graph(detector, profile, self._windows)
-        matched.baseline  # noqa: B018 - built here, off the scoring thread
-        return Pair(detector, matched, matched is profile and self._state.profile.exists())
+        if profile:
+            profile = for_graph(detector, profile, self._windows)
+            profile.baseline  # noqa: B018 - built here, off the scoring thread
+        return Pair(detector, profile)
 
     def learn(self, more: Sample) -> None:
-        def job() -> Pair:
-            return self._matched(self.detector, learn(self.detector, self.profile, more, self._windows))._replace(
-                is_saved=False
-            )
+        self._in_refit = more
+        self._job = self._worker.submit(
+            lambda: self._matched(self.detector, learn(self.detector, self.profile, more, self._windows))
+        )
 
-        self._job = self._worker.submit(job)
+    def unlearned(self) -> Sample:
+        """Flows whose refit failed, or lost out to the operator's profile. They belong in the next one."""
+        flows, self._given_back = self._given_back, Sample()
+        return flows
 
     def poll(self, wait: bool = False) -> bool:
         """True if the detector or the profile has changed."""
-        changed = False
+        before = self.detector, self.profile
         if self._job and (wait or self._job.done()):
-            job, self._job = self._job, None
-            try:
-                self.detector, self.profile, self._is_saved = job.result()
-                changed = True
-            except UserError as error:
-                self._report("update_refused", f"Carrying on unchanged: {error}.")
-        if not self._job and not wait and (stamps := self._read_stamps()) != self._stamps:
-            self._job = self._worker.submit(self._reload, stamps[0] != self._stamps[0], stamps[1] != self._stamps[1])
-            self._stamps = stamps
-        return changed
+            self._finish(self._job)
+        if not self._job and not wait:
+            if (new := stamp(self._state.profile)) != self._profile_stamp:
+                self._profile_stamp, self._job = new, self._worker.submit(self._load_profile)
+            elif (new_model := self._read_model_stamp()) != self._model_stamp:
+                self._model_stamp, self._job = new_model, self._worker.submit(self._load_model)
+        return self.detector is not before[0] or self.profile is not before[1]
 
-    def _reload(self, has_new_profile: bool, has_new_model: bool) -> Pair:
-        detector = (
-            load_detector(self._state.model_folder(self._model), self._backend) if has_new_model else self.detector
-        )
-        profile = (has_new_profile and self._state.load_profile()) or self.profile
-        pair = self._matched(detector, profile)
-        log.info("Picked up a new %s.", "model" if has_new_model else "profile")
+    def _finish(self, job: Future[Pair]) -> None:
+        flows, self._in_refit, self._job = self._in_refit, Sample(), None
+        try:
+            self.detector, self.profile, loaded = job.result()
+            self._in_profile.add(*flows.arrays())
+            if loaded:
+                self._stored = loaded
+                self._give_back()
+        except DamagedError:
+            self._set_aside("carrying on with the one in memory")
+        except Exception as error:  # whatever went wrong, the old pair still works
+            self._given_back.add(*flows.arrays())
+            cause = error if isinstance(error, UserError) else repr(error)
+            self._report("update_refused", f"Carrying on unchanged: {cause}.")
+
+    def _give_back(self) -> None:
+        self._given_back.add(*self._in_profile.arrays())
+        self._in_profile = Sample()
+
+    def _load_profile(self) -> Pair:
+        if (loaded := self._state.load_profile()) is None:
+            self._stored = None  # deleted, so it will be written again
+            return Pair(self.detector, self.profile)
+        pair = self._matched(self.detector, loaded)._replace(loaded=loaded)
+        log.info("Picked up a new profile.")
+        return pair
+
+    def _load_model(self) -> Pair:
+        pair = self._matched(load_detector(self._state.model_folder(self._model), self._backend), self.profile)
+        log.info("Picked up a new model.")
         return pair
 
     def save(self) -> None:
-        """Writes the profile if the disk lacks it, unless the operator has just put another there."""
-        if (
-            self.profile
-            and not self._is_saved
-            and not self._job
-            and stamp(self._state.profile) in (self._stamps[0], None)
-        ):
-            self._state.save_profile(self.profile)
-            self._stamps, self._is_saved = (stamp(self._state.profile), self._stamps[1]), True
+        """Writes the profile if the disk lacks it, unless the operator is putting another there."""
+        if self.profile and not self.is_saved and not self._job:
+            with suppress(BlockingIOError), self._state.editing(wait=False):
+                if stamp(self._state.profile) == self._profile_stamp:
+                    self._state.save_profile(self.profile, is_undoable=False)
+                    self._profile_stamp, self._stored = stamp(self._state.profile), self.profile
+                    self._in_profile = Sample()
 
     def close(self) -> None:
+        """Waits for the job in hand, and gives back the flows that can't be saved as part of a profile."""
+        self.poll(wait=True)
         self._worker.shutdown()
+        try:
+            self.save()
+        finally:
+            self._give_back()

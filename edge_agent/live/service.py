@@ -16,8 +16,9 @@ from edge_agent.delivery.publisher import Publisher
 from edge_agent.features.activity import Activity
 from edge_agent.incidents.alerts import Event
 from edge_agent.inference.scorer import Detector
-from edge_agent.live.agent import Agent
+from edge_agent.live.agent import Agent, log_progress
 from edge_agent.live.tap import Tap
+from edge_agent.live.warmup import warm_up
 from edge_agent.pipeline import Policy
 from edge_agent.site.calibrate import learn
 from edge_agent.site.folder import StateFolder
@@ -58,7 +59,7 @@ def serve(
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
     sys.setswitchinterval(0.001)  # the tap needs the interpreter briefly but often
-    stop, tap = _stop_on_signal(), Tap(interface)
+    tap = Tap(interface)
     with ExitStack() as stack:
         stack.enter_context(state.owned())
         publisher = None
@@ -69,22 +70,24 @@ def serve(
             from edge_agent.delivery.metrics import serve_metrics
 
             serve_metrics(metrics, lambda: agent.status)
+        stack.enter_context(tap)
+        stop = _stop_on_signal()
         if publisher:
             stack.enter_context(publisher)
-        stack.enter_context(tap)
         agent.run(stop)
 
 
-def calibrate_live(detector: Detector, interface: str, schedule: Schedule) -> Profile:
+def calibrate_live(detector: Detector, tap: Tap, schedule: Schedule) -> Profile:
     """Listens until there is enough for a profile. An interrupt makes do with what has come."""
-    learner, activity, stop, told = Learner(schedule, detector.layout.steps), Activity(), _stop_on_signal(), -1.0
-    with Tap(interface) as tap:
+    learner, activity, told = Learner(schedule, detector.layout.steps), Activity(), -1.0
+    warm_up()
+    with tap:
+        stop = _stop_on_signal()
         while not learner.is_due and not stop.is_set():
             if learner.progress >= told + 0.1:
-                told = learner.progress
-                log.info("Learning on %s: %.0f%% (%d flows).", interface, 100 * told, len(learner.fresh))
-            seen = activity.observe(tap.take(1.0))
-            learner.add(seen, np.zeros(len(seen), np.uint64), set())
-            while tap.notices:
-                log.warning("%s", tap.notices.popleft().message)
+                told = log_progress(tap.interface, learner)
+            flows, _, notice = tap.take(1.0)
+            learner.add(activity.observe(flows), np.zeros(len(flows), np.uint64), set())
+            if notice:
+                log.warning("%s", notice.message)
     return learn(detector, None, learner.fresh, schedule.windows)

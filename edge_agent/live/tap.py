@@ -3,9 +3,9 @@
 import threading
 import time
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
@@ -18,6 +18,13 @@ from edge_agent.flows.table import FlowTable
 MAX_WAITING_FLOWS = 100_000
 SILENCE_SECONDS = 900.0  # without a single packet for this long, the sensor is taken to be blind
 _CLOCK_STEP = 3.0
+_NO_FLOWS = np.zeros(0, FLOW)
+
+
+class Clock(Protocol):
+    def time(self) -> float: ...
+    def monotonic(self) -> float: ...
+    def sleep(self, seconds: float, /) -> None: ...
 
 
 class Notice(NamedTuple):
@@ -26,23 +33,37 @@ class Notice(NamedTuple):
     clock_step: float = 0.0
 
 
+class Batch(NamedTuple):
+    """A notice comes after its batch's flows, so no batch spans a step of the clock."""
+
+    flows: np.ndarray
+    now: float  # by the same clock as the flows
+    notice: Notice | None = None
+
+
 class Tap:
-    def __init__(self, interface: str) -> None:
-        self.interface = interface
-        self._capture: SocketCapture | None = open_interface(interface)
+    def __init__(
+        self, interface: str, opener: Callable[[str], SocketCapture] = open_interface, clock: Clock = time
+    ) -> None:
+        self.interface, self.clock, self._opener = interface, clock, opener
+        self._capture: SocketCapture | None = opener(interface)
         self.decoder, self.table = Decoder(), FlowTable()
-        self.notices: deque[Notice] = deque()
         self.kernel_drops = self.skipped_flows = 0
         self.blindness = ""  # why nothing is seen, if so
-        self.beat = time.monotonic()  # of the thread's last round
-        self._waiting: list[np.ndarray] = []
-        self._waiting_count = 0
+        self.beat = self._heard_at = clock.monotonic()  # of the thread's last round
+        self._offset = clock.time() - self.beat
+        self._checked_at = self._stepped_at = -np.inf
+        self._step = 0.0
+        self._waiting: deque[Batch] = deque()
+        self._waiting_flows = 0
         self._arrival = threading.Condition()
         self._stopping = threading.Event()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="tap", daemon=True)
 
     def __enter__(self) -> "Tap":
+        if self._capture:
+            self._capture.new_drops()  # those during start-up say nothing about the link's speed
         self._thread.start()
         return self
 
@@ -52,88 +73,119 @@ class Tap:
     def stop(self) -> None:
         """Ends capture. The open conversations are then there to take."""
         self._stopping.set()
-        self._thread.join()
+        if self._thread.is_alive():
+            self._thread.join()
+        self._hand_over(self.table.flush())
 
-    def take(self, timeout: float) -> np.ndarray:
+    @property
+    def has_more(self) -> bool:
+        return bool(self._waiting)
+
+    def take(self, timeout: float) -> Batch:
+        parts, notice = [_NO_FLOWS], None
         with self._arrival:
             self._arrival.wait_for(lambda: self._waiting, timeout)
-            parts, self._waiting, self._waiting_count = self._waiting, [], 0
+            now = self._now()
+            while self._waiting and notice is None:
+                flows, then, notice = self._waiting.popleft()
+                parts.append(flows)
+                self._waiting_flows -= len(flows)
         if self._failure:
-            raise self._failure
-        return joined([np.zeros(0, FLOW), *parts])
+            failure, self._failure = self._failure, None
+            raise failure
+        return Batch(joined(parts), then if notice else now, notice)
+
+    def turn(self) -> None:
+        """One round of the thread."""
+        started = self.clock.monotonic()
+        self._read(DELAY)
+        self._follow_clock()
+        self._hand_over(self.table.advance(started + self._offset - DELAY))
+        self.beat = self.clock.monotonic()
+        if self.beat - self._checked_at >= 1:
+            self._checked_at = self.beat
+            self._check_link()
 
     def _run(self) -> None:
         try:
-            self._watch()
+            while not self._stopping.is_set():
+                self.turn()
+            self.clock.sleep(DELAY)  # for the packets that the kernel still holds
+            self._read(0)
         except Exception as error:
             self._failure = error
         finally:
-            if self._capture:
-                self._capture.close()
+            self._close()
 
-    def _watch(self) -> None:
-        offset, checked_at, heard_at = time.time() - time.monotonic(), 0.0, time.monotonic()
-        while not self._stopping.is_set():
-            started = time.time()
-            if self._read(DELAY):
-                heard_at = time.monotonic()
-            self.beat = time.monotonic()
-            step = time.time() - self.beat - offset
-            offset += step
-            if abs(step) > _CLOCK_STEP:
-                self._hand_over(self.table.flush())
-                self.notices.append(Notice("clock_step", f"The clock jumped by {step:+.0f} s; carrying on.", step))
-            else:
-                self._hand_over(self.table.advance(started - DELAY))
-            if self.beat - checked_at >= 1:
-                checked_at = self.beat
-                self._check_link(is_silent=self.beat - heard_at > SILENCE_SECONDS)
-        time.sleep(DELAY)  # for the packets that the kernel still holds
-        self._read(0)
-        self._hand_over(self.table.flush())
+    def _now(self) -> float:
+        return self.clock.monotonic() + self._offset
 
-    def _read(self, timeout: float) -> bool:
+    def _follow_clock(self) -> None:
+        step = min((self.clock.time() - self._now() for _ in range(2)), key=abs)  # a stall can spoil one reading
+        if abs(step) > _CLOCK_STEP:
+            self._hand_over(self.table.flush())
+            with self._arrival:
+                self._tell(Notice("clock_step", f"The clock jumped by {step:+.0f} s; carrying on.", step))
+                self._offset += step
+            self._step, self._stepped_at = step, self.clock.monotonic()
+        else:
+            self._offset += step
+
+    def _read(self, timeout: float) -> None:
         if self._capture is None:
-            time.sleep(timeout)
-            return False
-        before = self.decoder.frames
-        for data, frames in self._capture.read(timeout):
-            self._hand_over(self.table.add(self.decoder.decode(data, frames)))
-        return self.decoder.frames > before
+            self.clock.sleep(timeout)
+            return
+        try:
+            for data, frames in self._capture.read(timeout):
+                self._follow_clock()
+                self._heard_at = self.clock.monotonic()
+                if self._heard_at - self._stepped_at < _CLOCK_STEP:  # some were stamped before the step
+                    age = self._now() - frames["time"]
+                    frames["time"] += self._step * (np.abs(age - self._step) < np.abs(age))
+                self._hand_over(self.table.add(self.decoder.decode(data, frames)))
+        except OSError:  # a plain socket fails when its link goes down
+            self._close()
 
     def _hand_over(self, batches: Iterable[np.ndarray]) -> None:
-        arrived = False
         for flows in batches:
             with self._arrival:
-                if self._waiting_count >= MAX_WAITING_FLOWS:
+                if self._waiting_flows >= MAX_WAITING_FLOWS:
                     self.skipped_flows += len(flows)
                 else:
-                    self._waiting.append(flows)
-                    self._waiting_count += len(flows)
-                    arrived = True
-        if arrived:
-            with self._arrival:
+                    self._waiting.append(Batch(flows, self._now()))
+                    self._waiting_flows += len(flows)
+        with self._arrival:  # only now, so that a second's flows are scored together
+            if self._waiting:
                 self._arrival.notify()
 
-    def _check_link(self, is_silent: bool) -> None:
+    def _tell(self, notice: Notice) -> None:
+        with self._arrival:
+            self._waiting.append(Batch(_NO_FLOWS, self._now(), notice))
+            self._arrival.notify()
+
+    def _close(self) -> None:
+        if self._capture:
+            self._capture.close()
+        self._capture = None
+
+    def _check_link(self) -> None:
         if self._capture:
             self.kernel_drops += self._capture.new_drops()
             if not self._capture.exists():
-                self._capture.close()
-                self._capture = None
+                self._close()
         if self._capture is None:
             with suppress(UserError, OSError):  # it isn't back yet
-                self._capture = open_interface(self.interface)
+                self._capture = self._opener(self.interface)
         blindness = ""
         if self._capture is None:
             blindness = "has disappeared"
         elif not self._capture.is_up():
             blindness = "is down"
-        elif is_silent:
+        elif self.beat - self._heard_at > SILENCE_SECONDS:
             blindness = f"has carried no packet for {SILENCE_SECONDS / 60:.0f} minutes"
         if blindness != self.blindness:
             self.blindness = blindness
             if blindness:
-                self.notices.append(Notice("blind", f"Interface {self.interface} {blindness}, so nothing is watched."))
+                self._tell(Notice("blind", f"Interface {self.interface} {blindness}, so nothing is watched."))
             else:
-                self.notices.append(Notice("recovered", f"Interface {self.interface} is back."))
+                self._tell(Notice("recovered", f"Interface {self.interface} is back."))

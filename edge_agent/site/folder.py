@@ -1,19 +1,21 @@
 """The state folder: where each file lies, who may write, and swapping in profiles and models."""
 
 import fcntl
+import hashlib
 import json
 import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edge_agent.errors import UserError
-from edge_agent.files import replacing
+from edge_agent.files import PARTIAL_FILES, inherit_owner, swapping_in
 
 if TYPE_CHECKING:
+    from edge_agent.inference.bundle import Bundle
     from edge_agent.site.profile import Profile
 
 PACKAGED_MODEL = Path(__file__).parents[1] / "model"
@@ -40,6 +42,7 @@ class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
         self.profile, self.previous_profile = path / "profile.npz", path / "profile.previous.npz"
+        self.backup_profile = path / "profile.backup.npz"
         self.model, self.previous_model = path / "model", path / "model.previous"
         self.progress, self.status, self.outbox = path / "progress.npz", path / "status.json", path / "outbox.db"
         self.incidents, self._lock = path / "incidents", path / "agent.lock"
@@ -60,64 +63,102 @@ class StateFolder:
     def owned(self) -> Iterator[None]:
         """Held by the one live agent. The kernel lets go of it when that process dies."""
         self.create()
-        with self._lock.open("a") as file:
+        with os.fdopen(os.open(self._lock, os.O_RDONLY | os.O_CREAT, 0o644)) as file:
             for _ in range(10):  # `status` holds it for an instant
                 if _try_lock(file.fileno(), fcntl.LOCK_EX):
-                    yield
-                    return
+                    break
                 time.sleep(0.05)
-        raise UserError(f"another agent is using the state folder {self.path}; stop it, or give each its own --state")
+            else:
+                raise UserError(
+                    f"another agent is using the state folder {self.path}; stop it, or give each its own --state"
+                )
+            with suppress(OSError), self.editing(wait=False):
+                for leftover in self.path.rglob(PARTIAL_FILES):
+                    leftover.unlink()
+            yield
+
+    @contextmanager
+    def editing(self, wait: bool = True) -> Iterator[None]:
+        """Held while changing the profile or the model. Without `wait`, raises BlockingIOError if another has it."""
+        descriptor = os.open(self.path, os.O_RDONLY)
+        try:
+            fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+            yield
+        finally:
+            os.close(descriptor)
+
+    def _has_agent(self) -> bool:
+        with suppress(FileNotFoundError), self._lock.open() as file:
+            return not _try_lock(file.fileno(), fcntl.LOCK_SH)
+        return False
 
     def read_status(self) -> dict[str, Any]:
-        if not (self.status.exists() and self._lock.exists()):
-            if not self.profile.exists():
-                raise UserError(f"no agent has used the state folder {self.path}; start one, or check --state")
-            return {"state": "stopped", "progress": 1.0}
+        is_running = self._has_agent()
         try:
-            status = json.loads(self.status.read_bytes())
-        except ValueError as error:
+            status = {"state": "stopped", "progress": 0.0, **json.loads(self.status.read_bytes())}
+        except FileNotFoundError:
+            if not (is_running or self.profile.exists()):
+                raise UserError(
+                    f"no agent has used the state folder {self.path}; start one, or check --state"
+                ) from None
+            status = {"state": "stopped", "progress": float(self.profile.exists())}
+        except (ValueError, TypeError) as error:
             raise UserError(f"{self.status} is damaged; a running agent rewrites it within a minute") from error
-        with self._lock.open() as file:
-            return {**status, "state": "stopped"} if _try_lock(file.fileno(), fcntl.LOCK_SH) else status
+        if not is_running:
+            return status | {"state": "stopped"}
+        return status | {"state": "starting"} if status["state"] == "stopped" else status
 
     def load_profile(self) -> "Profile | None":
         from edge_agent.site.profile import Profile
 
         return Profile.load(self.profile) if self.profile.exists() else None
 
-    def save_profile(self, profile: "Profile") -> None:
+    def save_profile(self, profile: "Profile", is_undoable: bool = True) -> None:
+        """The agent's own refits aren't undoable, so that `restore` goes back to before the operator's last change."""
         self.create()
-        if self.profile.exists():
-            with self.profile.open("rb") as old, replacing(self.previous_profile) as file:
-                shutil.copyfileobj(old, file)
-        profile.save(self.profile)
+        with swapping_in(self.profile) as incoming:
+            profile.save(incoming)
+            for kept in (
+                (self.backup_profile, self.previous_profile)[: 1 + is_undoable] if self.profile.exists() else ()
+            ):
+                with swapping_in(kept) as link:
+                    link.hardlink_to(self.profile)
 
     def restore_profile(self) -> None:
         from edge_agent.site.profile import Profile
 
-        if not self.previous_profile.exists():
+        earlier = next(filter(Path.exists, (self.previous_profile, self.backup_profile)), None)
+        if earlier is None:
             raise UserError(f"{self.path} holds no previous profile; calibrate a new one")
-        self.save_profile(Profile.load(self.previous_profile))
+        with self.editing():
+            self.save_profile(Profile.load(earlier))
 
     def model_folder(self, chosen: Path | None = None) -> Path:
         return chosen or (self.model if self.model.is_symlink() else PACKAGED_MODEL)
 
-    def roll_out(self, bundle: Path, name: str) -> None:
-        """Copies a checked bundle in, and makes it the model."""
+    def roll_out(self, bundle: "Bundle") -> None:
+        """Copies a bundle in, and makes it the model."""
         self.create()
-        kept = self.path / "models" / name
-        if not kept.exists() or not kept.samefile(bundle):
-            shutil.copytree(bundle, kept, dirs_exist_ok=True)
-        self._link_model(Path("models", name))
-        in_use = {link.resolve() for link in (self.model, self.previous_model)}
-        for old in kept.parent.iterdir():
-            if old.resolve() not in in_use:
-                shutil.rmtree(old)
+        plan = bundle.engine.plan if bundle.engine else b""
+        facts = repr((bundle.layout, bundle.published_threshold)).encode()
+        digest = hashlib.sha256(b"".join([bundle.graph, plan, facts, *(part.tobytes() for part in bundle.heads)]))
+        kept = self.path / "models" / digest.hexdigest()[:12]
+        with self.editing():
+            for folder in (kept.parent, kept):
+                folder.mkdir(exist_ok=True)
+                inherit_owner(folder)
+            bundle.save(kept)
+            self._link_model(kept.relative_to(self.path))
+            in_use = {link.resolve() for link in (self.model, self.previous_model)}
+            for old in kept.parent.iterdir():
+                if old.resolve() not in in_use:
+                    shutil.rmtree(old)
 
     def restore_model(self) -> None:
         if not self.model.is_symlink() and not self.previous_model.is_symlink():
             raise UserError(f"no model was rolled out to {self.path}, so there is none to go back from")
-        self._link_model(self.previous_model.readlink() if self.previous_model.is_symlink() else None)
+        with self.editing():
+            self._link_model(self.previous_model.readlink() if self.previous_model.is_symlink() else None)
 
     def _link_model(self, target: Path | None) -> None:
         """No link means the packaged model."""
@@ -127,9 +168,8 @@ class StateFolder:
                 if leads_to is None:
                     link.unlink(missing_ok=True)
                 else:
-                    incoming = self.path / f".link.{os.getpid()}"
-                    incoming.symlink_to(leads_to)
-                    incoming.replace(link)
+                    with swapping_in(link) as incoming:
+                        incoming.symlink_to(leads_to)
 
 
 def _try_lock(descriptor: int, kind: int) -> bool:

@@ -10,7 +10,7 @@ from edge_agent.errors import UserError
 from edge_agent.incidents.alerts import Event, incident_name
 from edge_agent.incidents.tracker import Case
 from edge_agent.inference.scorer import Detector
-from edge_agent.site.archive import DamagedError, read_archive, write_archive
+from edge_agent.site.archive import read_archive, write_archive
 from edge_agent.site.calibrate import learn
 from edge_agent.site.profile import Profile
 from edge_agent.site.sample import Sample
@@ -26,7 +26,7 @@ class Entry:
     case: Case
     alerts: list[Event] = field(default_factory=list)
     flows: Sample = field(default_factory=lambda: Sample(limit=MAX_FLOWS))
-    saved_flows: int = 0
+    saved: tuple[int, float] = (0, 0.0)  # the case's flows and last time, as on disk
     saved_at: float = 0.0
 
 
@@ -37,20 +37,25 @@ class Journal:
     def entries(self, state: str = "*") -> list[Entry]:
         """`state` is "open", "closed" or "*"."""
         found = []
-        for path in sorted(self._folder.glob(f"*.{state}.npz"), key=lambda path: path.stat().st_mtime):
-            try:
-                found.append(_read(path))
-            except DamagedError:
-                log.warning("%s is damaged and was left out", path)
-        return found
+        for path in self._paths().values():
+            if path.match(f"*.{state}.npz"):
+                try:
+                    found.append(_read(path))
+                except UserError as error:
+                    log.warning("Leaving an incident out: %s", error)
+        return sorted(found, key=lambda entry: entry.case.start)
+
+    def _paths(self) -> dict[str, Path]:
+        """By id. A kill can leave a closed incident's open file behind."""
+        return {path.name[:16]: path for state in ("open", "closed") for path in self._folder.glob(f"*.{state}.npz")}
 
     def find(self, name: str) -> Entry:
         """By id, or by the start of one."""
-        paths = {path.name[:16]: path for path in self._folder.glob("*.npz") if path.name.startswith(name.lower())}
+        paths = [path for known, path in self._paths().items() if name and known.startswith(name.lower())]
         if len(paths) != 1:
             cause = "more than one incident starts with" if paths else f"{self._folder.parent} holds no incident"
             raise UserError(f"{cause} {name!r}; give the incident.id of an alert from this sensor")
-        return _read(*paths.values())
+        return _read(*paths)
 
     def save(self, entry: Entry) -> None:
         self._folder.mkdir(exist_ok=True)
@@ -72,7 +77,7 @@ class Journal:
 def _read(path: Path) -> Entry:
     with read_archive(path) as (header, arrays):
         case = Case(**header["case"], example=arrays["example"])
-        return Entry(case, header["alerts"], Sample(arrays["flows"], limit=MAX_FLOWS), case.flows)
+        return Entry(case, header["alerts"], Sample(arrays["flows"], limit=MAX_FLOWS), (case.flows, case.last))
 
 
 def accepting(detector: Detector, profile: Profile, entry: Entry, windows: int) -> Profile:

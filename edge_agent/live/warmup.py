@@ -1,0 +1,40 @@
+"""Loads every kernel that the live agent needs before it starts, so that no packet or alert waits for the compiler."""
+
+import subprocess
+import sys
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from edge_agent.capture.decode import FRAME, Decoder
+from edge_agent.capture.live import index_block
+from edge_agent.compiled import CACHE
+from edge_agent.features.activity import Activity
+from edge_agent.flows.community_id import community_id
+from edge_agent.flows.record import FLOW, TCP
+from edge_agent.flows.table import FlowTable
+
+_DONE = CACHE / "live-kernels"
+
+
+def warm_up() -> None:
+    """A first start compiles in a child process, because the compiler never gives its memory back."""
+    if not _DONE.exists():
+        command = [sys.executable, "-m", __name__]
+        subprocess.run(command, cwd=Path(__file__).parents[2], stdin=subprocess.DEVNULL, capture_output=True)
+    _call_each()
+
+
+def _call_each() -> None:
+    data, frames, flows = np.zeros(64, np.uint8), np.zeros(0, FRAME), np.zeros(1, FLOW)
+    flows["proto"] = TCP
+    index_block(data, frames)
+    list(FlowTable(8).add(Decoder().decode(data, frames)))
+    community_id(Activity(8).observe(flows)[0]["flow"])
+
+
+if __name__ == "__main__":
+    _call_each()
+    with suppress(OSError):
+        _DONE.touch()

@@ -1,0 +1,243 @@
+"""The live agent on a simulated link and clock."""
+
+import shutil
+import threading
+from datetime import datetime
+
+import numpy as np
+import pytest
+
+from edge_agent.incidents.mute import Rule
+from edge_agent.live import keeper, shedding, tap
+from edge_agent.site.folder import StateFolder, stamp
+from edge_agent.site.learner import Schedule
+from tests.broker import wait_for
+from tests.commands.cli import edge, error_of, events_in, openings, subjects
+from tests.live.simulation import ATTACKS, NORMAL, START, Link, Simulation, recorded, syns
+
+CAMERA, METER, PLC, BROKER = (f"192.168.77.{host}" for host in (50, 41, 21, 10))
+LATER = START + 300
+
+
+def scan(source=CAMERA, victim=PLC):
+    return syns(300, 150, victim, source)
+
+
+def restarted(state, start=LATER, **options):
+    return Simulation(state, Link(start), **options)
+
+
+def seconds(text):
+    return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z").timestamp()
+
+
+def test_live_and_file_find_the_same_incidents_and_live_within_5_s(state):
+    from_file = events_in(edge("--read", ATTACKS, "--state", state).stdout)
+    sim = restarted(state)
+    sim.run(95, recorded(ATTACKS))
+    assert subjects(sim.events) == subjects(from_file) == [CAMERA, BROKER]
+    for alert in openings(sim.events):
+        assert seconds(alert["timestamp"]) - seconds(alert["incident"]["start"]) <= 5
+    assert sim.health == []
+
+
+def test_one_strange_flow_is_reported_though_the_link_falls_silent(state):
+    sim = restarted(state)
+    sim.run(30, syns(1, 1, PLC, CAMERA, port=23))
+    assert subjects(sim.events) == [CAMERA]
+    sim.link.stride = 100
+    sim.run(tap.SILENCE_SECONDS)
+    assert (sim.health, sim.agent.status["state"]) == (["blind"], "blind")
+    sim.run(1, recorded(NORMAL, last=10))
+    assert (sim.health, sim.agent.status["state"]) == (["blind", "recovered"], "watching")
+
+
+@pytest.mark.parametrize("is_killed", [False, True])
+def test_a_restart_keeps_learning_and_open_incidents(tmp_path, is_killed):
+    def restart(sim):
+        if not is_killed:
+            sim.agent.close()
+        return restarted(tmp_path, sim.link.time() + 5)
+
+    sim = Simulation(tmp_path)
+    sim.run(60, recorded(NORMAL, last=60))
+    progress = sim.agent.status["progress"]
+    sim = restart(sim)
+    sim.run(1)
+    assert 0 < 0.8 * progress <= sim.agent.status["progress"] < 1
+    sim.run(120, recorded(NORMAL, first=60, last=180))
+    sim.run(6, scan())
+    before, sim = sim.alerts, restart(sim)
+    sim.run(6, scan())
+    sim.link.stride = 100
+    sim.run(800)
+    incidents = [alert["incident"] for alert in before + sim.alerts if alert["src_ip"] == CAMERA]
+    assert len({incident["id"] for incident in incidents}) == 1
+    assert [incident["sequence"] for incident in incidents] == list(range(len(incidents)))
+    assert incidents[-1]["state"] == "close"
+    assert incidents[-1]["flows"] > 300
+
+
+@pytest.mark.parametrize("step", [60, -60, 86_400 * 400, -START + 1000])
+def test_a_clock_step_neither_ends_an_incident_nor_delays_the_next(state, step):
+    sim = restarted(state)
+    sim.run(6, syns(1500, 150, PLC, CAMERA))
+    sim.tap.turn()  # flows from before the step are still waiting
+    sim.link.offset += step
+    sim.run(1)
+    sim.run(5, scan(METER, BROKER))
+    assert sim.health == ["clock_step"]
+    assert subjects(sim.events) == [CAMERA, METER]
+    assert sim.agent.status["open_incidents"] == 2
+
+
+def test_an_overloaded_agent_reports_the_flood_and_what_hides_under_it(state, monkeypatch):
+    monkeypatch.setattr(shedding, "BUDGET_SECONDS", 0)
+    monkeypatch.setattr(tap, "FlowTable", lambda real=tap.FlowTable: real(1 << 14))
+    sim = restarted(state)
+    sim.link.drops = 7
+    sim.link.play(syns(1, 1, PLC, CAMERA, port=23), after=6.5)
+    sim.run(14, syns(200_000, 20_000, BROKER, port=1883))
+    assert subjects(sim.events) == [BROKER, CAMERA]
+    assert sorted(sim.health) == ["evicted_flows", "kernel_drops", "skipped_flows"]
+    counters = sim.agent.status["counters"]
+    assert (counters["flows"], counters["kernel_drops"]) == (200_001, 7)
+    assert counters["skipped_flows"] > 50_000
+
+
+def test_a_stalled_scorer_costs_counted_flows_not_memory(state):
+    sim = restarted(state)
+    sim.link.play(syns(150_000, 50_000, BROKER, port=1883))
+    for _ in range(8):
+        sim.tap.turn()
+    sim.run(15)
+    assert sim.tap.skipped_flows == 150_000 - sim.agent.status["counters"]["flows"] > 0
+    assert subjects(sim.events) == [BROKER]
+
+
+def test_a_muted_device_is_neither_reported_nor_learned(state):
+    sim = restarted(state, mute=[Rule.parse(f"device={CAMERA},peer={PLC}")])
+    sim.run(200, recorded(NORMAL, last=200), scan(), scan(METER, BROKER))
+    assert subjects(sim.events) == [METER]
+    sim.agent.close()
+    sim = restarted(state, sim.link.time())
+    sim.run(6, scan())
+    assert subjects(sim.events) == [CAMERA]
+
+
+def test_accept_and_restore_take_effect_without_a_restart(state):
+    sim = restarted(state)
+    sim.run(20, scan())
+    [alert] = openings(sim.events)
+    edge("accept", alert["incident"]["id"][:8], "--state", state)
+    sim.run(3)
+    assert sim.alerts[-1]["incident"]["state"] == "close"
+    accepted = stamp(sim.state.profile)
+    sim.run(200, recorded(NORMAL, last=200))
+    assert stamp(sim.state.profile) != accepted  # a refit, which must keep what was accepted and not be undone
+    sim.link.stride = 100
+    sim.run(3600)
+    sim.link.stride = 1
+    sim.events.clear()
+    sim.run(10, scan(), scan(METER, BROKER))
+    assert subjects(sim.events) == [METER]
+    edge("restore", "profile", "--state", state)
+    sim.run(2)
+    sim.run(6, scan())
+    assert subjects(sim.events) == [METER, CAMERA]
+
+
+def test_rollout_and_back(state, other_bundle, tmp_path):
+    sim = restarted(state)
+    sim.run(1)
+    packaged = sim.agent.status["model"]
+    edge("rollout", other_bundle, "--state", state)
+    sim.run(6, scan())
+    assert sim.state.load_profile().graph_hash[:12] == sim.agent.status["model"] != packaged
+    edge("restore", "model", "--state", state)
+    sim.run(6, scan(METER, BROKER))
+    assert sim.state.load_profile().graph_hash[:12] == sim.agent.status["model"] == packaged
+    assert (subjects(sim.events), sim.health) == ([CAMERA, METER], [])
+
+    damaged = shutil.copytree(other_bundle, tmp_path / "damaged")
+    (damaged / "model.onnx").write_bytes(b"junk")
+    assert "is damaged" in error_of(edge("rollout", damaged, "--state", state, status=1))
+    (sim.state.previous_model / "model.onnx").write_bytes(b"junk")
+    edge("restore", "model", "--state", state)
+    for running in (sim, restarted(state)):
+        running.run(3)
+        assert (running.health, running.agent.status["model"]) == (["update_refused"], packaged)
+
+
+def test_a_profile_damaged_while_running_is_written_again(state):
+    sim = restarted(state)
+    sim.state.profile.write_bytes(b"junk")
+    sim.run(6, scan())
+    assert (sim.health, subjects(sim.events)) == (["profile_damaged"], [CAMERA])
+    assert sim.state.load_profile()
+    assert (state / "profile.damaged").read_bytes() == b"junk"
+
+
+@pytest.mark.parametrize(("damaged", "outcome"), [("profile.npz", "watching"), ("**/*.*", "learning")])
+def test_damage_at_start(state, damaged, outcome):
+    for path in state.glob(damaged):
+        path.write_bytes(path.read_bytes()[:100])
+    sim = restarted(state)
+    sim.run(2)
+    assert (sim.health, sim.agent.status["state"]) == (["profile_damaged"], outcome)
+
+
+def test_deleting_the_profile_starts_learning_over(state):
+    (state / "profile.npz").unlink()
+    sim = restarted(state, schedule=Schedule(first_seconds=100))
+    sim.run(30, recorded(NORMAL))
+    assert sim.agent.status["state"] == "learning"
+
+
+@pytest.mark.parametrize("mishap", ["fails", "replaced", "editing", "killed"])
+def test_no_flow_is_lost_with_a_refit(state, monkeypatch, mishap):
+    folder, taken, may_finish, learn = StateFolder(state), [], threading.Event(), keeper.learn
+
+    def slow_learn(detector, profile, more, windows):
+        taken.append(more.arrays()[0]["flow"]["start"])
+        may_finish.wait(60)
+        if mishap in ("fails", "killed"):
+            raise np.linalg.LinAlgError
+        return learn(detector, profile, more, windows)
+
+    monkeypatch.setattr(keeper, "learn", slow_learn)
+    sim = restarted(state)
+    sim.link.play(recorded(NORMAL))
+    wait_for(lambda: sim.turn() or sim.agent.is_refitting)
+    wait_for(lambda: taken)
+    monkeypatch.undo()
+    if mishap == "killed":
+        for _ in range(60):
+            sim.turn()
+        sim = restarted(state, sim.link.time())
+    may_finish.set()
+    if mishap in ("replaced", "editing"):
+        with folder.editing():
+            if mishap == "editing":
+                sim.run(3)
+            profile = folder.load_profile()
+            folder.save_profile(type(profile)(**{**vars(profile), "accepted": (7,)}))
+    sim.run(2)
+    assert sim.health == (["update_refused"] if mishap == "fails" else [])
+    sim.link.stride = 10
+    sim.run(480, recorded(NORMAL), recorded(NORMAL, first=-240))
+    profile = folder.load_profile()
+    assert np.isin(taken[0], profile.normal["flow"]["start"]).mean() > (0.6 if mishap == "killed" else 0.95)
+    assert profile.accepted == ((7,) if mishap in ("replaced", "editing") else ())
+
+
+def test_a_settled_agent_writes_little(state):
+    sim = restarted(state, schedule=Schedule(refine_seconds=0))
+    sim.run(5)
+    writes, before = 0, {path: stamp(path) for path in state.iterdir()}
+    sim.link.play(recorded(NORMAL))
+    for _ in range(200):
+        sim.run(1)
+        after = {path: stamp(path) for path in state.iterdir()}
+        writes, before = writes + sum(after[path] != before.get(path) for path in after), after
+    assert 0 < writes <= 12
