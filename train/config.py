@@ -28,11 +28,13 @@ class Section(BaseModel):
 
 
 class Fit(Section):
-    epochs: PositiveInt = 6
+    epochs: PositiveInt = 5
     batch: PositiveInt = 256
     learning_rate: PositiveFloat = 6e-3
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     patience: PositiveInt = 3
+    weight_decay: NonNegativeFloat = 0.03
+    context_dropout: float = Field(0.03, ge=0, lt=1)
     kl_weight: NonNegativeFloat = 1e-4
     kl_warmup_epochs: NonNegativeFloat = 1.0
 
@@ -63,7 +65,7 @@ class Config(Section):
     features: Annotated[tuple[str, ...], Field(min_length=1)] = FEATURES
     steps: Annotated[int, Field(ge=2, le=512)] = 8
     stride: PositiveInt = 4
-    imagined_sites: NonNegativeInt = 2500
+    imagined_sites: NonNegativeInt = 6000
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.04
     hidden: Width = 48
     latent: Width = 24

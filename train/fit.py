@@ -96,12 +96,13 @@ def published_threshold(network: Network, normal: WindowStore, heads: Sequence[H
 class _Objective(nn.Module):
     """The losses as one module, which is how DistributedDataParallel wants them."""
 
-    def __init__(self, network: Network, published: bool) -> None:
+    def __init__(self, network: Network, config: Config) -> None:
         super().__init__()
-        self.network, self._published = network, published
+        self.network, self._published, self._dropout = network, config.is_published, config.fit.context_dropout
 
     def forward(self, batch: Batch) -> Tensor:
-        output = self.network(batch.features, batch.context)
+        is_shown = torch.rand_like(batch.context[:, :1]) >= self._dropout
+        output = self.network(batch.features, batch.context * is_shown)
         kl = kl_loss(output.mean, output.log_variance, output.attention) * self.network.variational
         return torch.stack([reconstruction_loss(output.reconstruction, batch, self._published), kl])
 
@@ -110,14 +111,16 @@ class _Trainer:
     def __init__(self, network: Network, windows: WindowStore, config: Config) -> None:
         self._network, self._windows, self._config = network, windows, config
         settings, device = config.fit, windows.device
-        self._objective: nn.Module = _Objective(network, config.is_published)
+        self._objective: nn.Module = _Objective(network, config)
         if processes() > 1:
             self._objective = nn.parallel.DistributedDataParallel(self._objective)
         self._batch = min(settings.batch, len(windows))
         if self._batch < processes():
             raise UserError(f"a batch of {self._batch} can't be shared by {processes()} processes; start fewer")
         self._updates = len(windows) // self._batch  # an epoch
-        self._optimizer = torch.optim.Adam(network.parameters(), settings.learning_rate, fused=True)
+        self._optimizer = torch.optim.AdamW(
+            network.parameters(), settings.learning_rate, weight_decay=settings.weight_decay, fused=True
+        )
         total = max(settings.epochs * self._updates, 20)  # OneCycleLR divides by zero on a shorter rise
         self._schedule = (
             OneCycleLR(self._optimizer, settings.learning_rate, total_steps=total, pct_start=0.1)

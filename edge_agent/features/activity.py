@@ -7,7 +7,7 @@ which makes their devices look quieter, never stranger.
 import numpy as np
 
 from edge_agent.compiled import inlined, kernel, mix, signed
-from edge_agent.features.catalog import BURST_SECONDS, MEASURE_NAMES, TREND_SECONDS
+from edge_agent.features.catalog import BURST_SECONDS, DAY_SECONDS, MEASURE_NAMES, TREND_SECONDS
 from edge_agent.features.services import has_failed, is_to_group, services_of
 from edge_agent.flows.record import ARP, FLOW, IPV4_PREFIX
 
@@ -24,8 +24,9 @@ OBSERVATION = np.dtype(
 
 OWNER_SECONDS = 900  # an address whose owner has been silent for longer is free
 
+_A_PAUSE = 1 - np.exp(-45 / TREND_SECONDS)  # how new a channel is after the 45 s that separate two visits
 _WAYS = 4
-_COUNTER = np.dtype([("tag", "u4"), ("time", "u4"), ("burst", "f4"), ("trend", "f4"), ("trend_2", "f4")])
+_COUNTER = np.dtype([("tag", "u4"), ("time", "u4"), ("burst", "f4"), ("trend", "f4"), ("trend_2", "f4"), ("day", "f4")])
 _BINDING = np.dtype([("key", "u8"), ("value", "u8"), ("time", "f8")])
 _MEASURED = np.dtype([(name, "f4") for name in MEASURE_NAMES])
 _CHANNEL, _PORT, _PAIR, _USE, _SOURCE, _DESTINATION = range(6)
@@ -74,13 +75,15 @@ def _counter(table: np.ndarray, key: np.uint64, now: int) -> tuple[int, float, f
             counter["time"] = now
             counter["burst"] *= burst
             counter["trend"], counter["trend_2"] = counter["trend"] * trend, counter["trend_2"] * trend
+            if counter["day"]:
+                counter["day"] *= np.exp(-min(age / DAY_SECONDS, 30.0))
             return way, 1 - burst, 1 - trend
         staleness = np.inf if counter["tag"] == 0 else (age + 1) / (1 + counter["burst"] + counter["trend"])
         if staleness > stalest:
             slot, stalest = way, staleness
     counter = table[slot]
     counter["tag"], counter["time"] = tag, now
-    counter["burst"] = counter["trend"] = counter["trend_2"] = 0
+    counter["burst"] = counter["trend"] = counter["trend_2"] = counter["day"] = 0
     return slot, 1.0, 1.0
 
 
@@ -139,6 +142,7 @@ def _measure(
         channel["burst"] += flow["src_packets"]
         channel["trend"] += 1
         channel["trend_2"] += flow["src_bytes"]
+        channel["day"] += new_host > _A_PAUSE and not flow["continued"]
         pair["trend"] += new_port
         use["burst"] += 1
         use["trend"] += new_host
@@ -155,5 +159,5 @@ def _measure(
         measured["packet_burst"], measured["byte_trend"] = channel["burst"], channel["trend_2"]
         measured["hosts_contacted"], measured["ports_contacted"] = use["trend"], pair["trend"]
         measured["target_burst"], measured["failures"] = source["burst"], use["trend_2"]
-        measured["sources"] = destination["burst"]
+        measured["sources"], measured["visits"] = destination["burst"], channel["day"]
         measured["address_claims"] = source["trend"] if is_false_claim else 0

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edge_agent.features.catalog import FEATURES, MEASURE_NAMES, MEASURES, TREND_SECONDS
+from edge_agent.features.catalog import FEATURES, MEASURE_NAMES, MEASURES
 from edge_agent.features.identity import GROUP, Identities
 from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, service_traits
@@ -13,8 +13,9 @@ from edge_agent.flows.record import SYN, TCP
 GAP_SECONDS = 600.0  # a longer silence is a gap in the capture, and counts as this long
 _COUNT = len(MEASURES)
 _TOLERANCES = np.array([measure.tolerance for measure in MEASURES], np.float32)
-_IS_TREND = np.array([measure.horizon == TREND_SECONDS and measure.unit in ("flows", "bytes") for measure in MEASURES])
-_SIZES = slice(MEASURE_NAMES.index("size_sent"), MEASURE_NAMES.index("size_received") + 1)  # odd when small, too
+_SUMS = ("flow_trend", "byte_trend", "visits")
+_HORIZONS = np.array([measure.horizon if measure.name in _SUMS else 1e-9 for measure in MEASURES])
+_SIZE = MEASURE_NAMES.index("size_sent")
 _ROWS = {name: row for row, name in enumerate(FEATURES)}
 
 
@@ -27,8 +28,8 @@ class Features:
     values: np.ndarray  # (flows, FEATURES)
     sources: np.ndarray  # the devices at each end
     peers: np.ndarray
-    devices: np.ndarray  # the source's index among the site's devices, or -1
-    is_peer_known: np.ndarray
+    is_stranger: np.ndarray  # the baseline doesn't know the source
+    streams: np.ndarray  # the source's known use of the service, else the source, else -1
 
 
 class _Keys:
@@ -62,13 +63,19 @@ class Baseline:
         source_hosts = self._hosts.members[: len(normal)]
         self._device_services = np.bincount(source_hosts[self._uses.first], minlength=len(self._hosts) + 1)
         self._device_peers = np.bincount(source_hosts[self._neighbours.first], minlength=len(self._hosts) + 1)
+        outward = self._neighbours.first[keys.to_outside[self._neighbours.first]]
+        self._device_outside = np.bincount(source_hosts[outward], minlength=len(self._hosts) + 1)
+        self._opens = np.bincount(self._uses.members, _opens(normal), len(self._uses) + 1) / np.maximum(
+            self._uses.counts, 1
+        )
         self.device_count = len(np.unique(keys.source[~keys.from_outside]))
 
         levels = (self._uses.members, self._services.members, np.zeros(len(normal), np.intp))
         ranges = [_ranges(normal["measures"], members) for members in levels]
-        self._low, self._high, self._spread = (np.concatenate(parts) for parts in zip(*ranges, strict=True))
+        self._high, self._spread = (np.concatenate(parts) for parts in zip(*ranges, strict=True))
         # Counters were still filling during a short baseline: allow for where they would have ended up.
-        self._high[:, _IS_TREND] -= np.log1p(-np.exp(-self.seconds / TREND_SECONDS))
+        filled = -np.expm1(-self.seconds / _HORIZONS)
+        self._high = np.log1p(np.expm1(self._high) / filled).astype(np.float32)
 
     def _churn(self, normal: np.ndarray, uses_of_channels: np.ndarray) -> np.ndarray:
         """For each device and service, the share of its peers that it didn't have from the start."""
@@ -85,11 +92,11 @@ class Baseline:
         """The closest range known: this device on this service, any device on this service, or the whole site."""
         return np.where(use >= 0, use, np.where(service >= 0, len(self._uses) + service, -1))
 
-    def usual(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lowest and highest usual value of each measure, (flows, MEASURES), in the measures' own units."""
+    def usual(self, seen: np.ndarray) -> np.ndarray:
+        """The highest usual value of each measure, (flows, MEASURES), in the measures' own units."""
         keys = _Keys(seen, self._identities)
         reference = self._references(self._uses.find(keys.use), self._services.find(keys.service))
-        return np.expm1(self._low[reference]), np.expm1(self._high[reference])
+        return np.expm1(self._high[reference])
 
     def features(self, seen: np.ndarray) -> Features:
         flows, measures, keys = seen["flow"], seen["measures"], _Keys(seen, self._identities)
@@ -97,9 +104,6 @@ class Baseline:
         device, peer = self._hosts.find(keys.source), self._hosts.find(keys.peer)
         reference = self._references(use, service)
         excess = measures - self._high.take(reference, axis=0)
-        sizes = measures[:, _SIZES]
-        shortfall = (self._low[:, _SIZES].take(reference, axis=0) - sizes) * (sizes > 0)
-        excess[:, _SIZES] = np.maximum(excess[:, _SIZES], shortfall)
         is_new_pair = np.where(keys.traits["upkeep"], self._neighbours.find(keys.pair), self._pairs.find(keys.pair)) < 0
         named = {
             "new_device": device < 0,
@@ -114,7 +118,7 @@ class Baseline:
             "from_outside": keys.from_outside,
             "answered": flows["dest_packets"] > 0,
             "failed": seen["failed"],
-            "opened": (flows["proto"] == TCP) & (flows["src_flags"] & SYN != 0),
+            "opened": _opens(seen),
             "continued": flows["continued"],
             "usage": np.log1p(self._uses.counts[use]),
             "service_peers": np.log1p(self._service_peers[use]),
@@ -122,6 +126,10 @@ class Baseline:
             "device_services": np.log1p(self._device_services[device]),
             "device_peers": np.log1p(self._device_peers[device]),
             "peer_serves": self._offers.find(keys.offer) >= 0,
+            "device_outside": np.log1p(self._device_outside[device]),
+            "site_outside": np.log1p(self._device_outside.sum()),
+            "usually_opens": np.sqrt(self._opens[use]),
+            "size_spread": np.log(self._spread[reference, _SIZE]),
             "baseline_span": np.log(min(max(self.seconds, 60.0), 2 * 86400.0)),
         }
         values = np.empty((len(FEATURES), len(seen)), np.float32)
@@ -129,17 +137,20 @@ class Baseline:
         values[_ROWS[MEASURE_NAMES[0]] :][:_COUNT] = measures.T
         for name, column in named.items():
             values[_ROWS[name]] = column
-        return Features(values.T, keys.source, keys.peer, device, peer >= 0)
+        streams = np.where(use >= 0, use, np.where(device >= 0, len(self._uses) + device, -1))
+        return Features(values.T, keys.source, keys.peer, device < 0, streams)
 
 
-def _ranges(measures: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Each group's lowest and highest measures, and the unit in which an excess over them is counted."""
+def _opens(seen: np.ndarray) -> np.ndarray:
+    return (seen["flow"]["proto"] == TCP) & (seen["flow"]["src_flags"] & SYN != 0)
+
+
+def _ranges(measures: np.ndarray, members: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each group's highest measures, and the unit in which an excess over them is counted."""
     counts = np.bincount(members)
     starts = np.cumsum(counts) - counts
     grouped = measures[np.argsort(members, kind="stable")].astype(np.float64)
     mean = np.add.reduceat(grouped, starts) / counts[:, None]
     deviation = np.sqrt(np.maximum(np.add.reduceat(grouped**2, starts) / counts[:, None] - mean**2, 0))
     spread = _TOLERANCES * (1 + 2 / np.sqrt(counts[:, None])) + deviation / 2
-    high = np.maximum.reduceat(grouped, starts)
-    low = np.minimum(np.minimum.reduceat(np.where(grouped > 0, grouped, np.inf), starts), high)
-    return low.astype(np.float32), high.astype(np.float32), spread.astype(np.float32)
+    return np.maximum.reduceat(grouped, starts).astype(np.float32), spread.astype(np.float32)

@@ -7,8 +7,9 @@ device's habits are. A model names those that it rebuilds and those that only co
 
 from dataclasses import dataclass
 
-BURST_SECONDS = 10.0  # the two horizons over which activity fades
+BURST_SECONDS = 10.0  # the horizons over which activity fades
 TREND_SECONDS = 1800.0
+DAY_SECONDS = 12 * 3600.0
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,7 @@ MEASURES = (
     Measure("flow_trend", "flows", "opened {n} flows to {peer} on {service} within 30 min", TREND_SECONDS),
     Measure("packet_burst", "packets", "sent {n} packets to {peer} on {service} within 10 s", BURST_SECONDS),
     Measure("byte_trend", "bytes", "sent {n} bytes to {peer} on {service} within 30 min", TREND_SECONDS),
+    Measure("visits", "visits", "came back to {peer} on {service} {n} times within 12 h", DAY_SECONDS),
     Measure("hosts_contacted", "hosts", "reached {n} hosts on {service} within 30 min", TREND_SECONDS, 0.3),
     Measure("ports_contacted", "ports", "tried {n} ports on {peer} within 30 min", TREND_SECONDS, 0.3),
     Measure("target_burst", "services", "tried {n} hosts and ports within 10 s", BURST_SECONDS),
@@ -51,7 +53,7 @@ NOVELTIES = {
 DEVIATIONS = (*(f"odd_{name}" for name in MEASURE_NAMES), *NOVELTIES)
 
 FLOW_TRAITS = (
-    "tcp", "udp", "icmp", "arp", "upkeep", "web", "control", "reply", "dynamic_port",
+    "tcp", "udp", "icmp", "arp", "upkeep", "web", "sharing", "control", "reply", "dynamic_port",
     "to_group", "to_outside", "from_outside", "answered", "failed", "opened", "continued",
 )  # fmt: skip
 HABIT_TRAITS = (
@@ -61,6 +63,10 @@ HABIT_TRAITS = (
     "device_services",
     "device_peers",
     "peer_serves",
+    "device_outside",
+    "site_outside",
+    "usually_opens",
+    "size_spread",
     "baseline_span",
 )
 

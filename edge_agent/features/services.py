@@ -14,6 +14,7 @@ _ARP_ANNOUNCEMENT = 3
 
 # Names, addresses, time and discovery: every device does these when it starts, and now and then after.
 UPKEEP_PORTS = (53, 67, 68, 123, 137, 138, 546, 547, 1900, 3702, 5351, 5353, 5355)
+SHARING_PORTS = (139, 445, 515, 548, 631, 9100)  # files and printers
 WEB_PORTS = (80, 443, 8080, 8443)
 # Remote shells and industrial protocols: one flow can change what a machine does.
 CONTROL_PORTS = (21, 22, 23, 102, 502, 2323, 2404, 3389, 4840, 5555, 5900, 20000, 44818, 47808)
@@ -26,6 +27,7 @@ def _port_table(ports: tuple[int, ...]) -> np.ndarray:
 
 
 _IS_UPKEEP, _IS_WEB, _IS_CONTROL = map(_port_table, (UPKEEP_PORTS, WEB_PORTS, CONTROL_PORTS))
+_IS_SHARING = _port_table(SHARING_PORTS)
 _IS_SERVER = _IS_UPKEEP | _IS_WEB
 
 
@@ -99,6 +101,7 @@ def service_traits(services: np.ndarray) -> dict[str, np.ndarray]:
         | (proto == ARP)
         | (proto == record.IGMP),
         "web": has_ports & _IS_WEB[port],
+        "sharing": has_ports & _IS_SHARING[port],
         "control": has_ports & _IS_CONTROL[port],
         "reply": (services & REPLY != 0) | ((proto == ARP) & (port == record.ARP_REPLY)),
         "dynamic_port": port == DYNAMIC,

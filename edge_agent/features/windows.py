@@ -1,7 +1,10 @@
-"""Each device's latest flows, as the windows that the network reads.
+"""The latest flows of each stream, as the windows that the network reads.
 
-Windows are per device, so that an attack doesn't raise its neighbours' scores. They never wait to fill: each second,
-a device's new flows go at the end of a window, behind the ones before them. A busy device's windows don't overlap.
+A stream is one device's use of one service. Whatever a device does for the first time is one more, and all unknown
+devices share one. So an attack raises neither its neighbours' scores nor those of the device's usual traffic.
+
+Windows never wait to fill: each second, a stream's new flows go at the end of a window, behind the ones before them.
+A busy stream's windows don't overlap.
 """
 
 from dataclasses import dataclass
@@ -11,7 +14,7 @@ import numpy as np
 from edge_agent.errors import UserError
 from edge_agent.features.catalog import FEATURES
 
-STREAMS = 8192  # more devices than this share streams; all unknown devices share one
+STREAMS = 16384  # more than this share their histories
 
 
 @dataclass(frozen=True)
@@ -52,10 +55,10 @@ class Windower:
         self._steps = steps
         self._history = np.zeros((STREAMS, steps - 1, columns), np.float32)
 
-    def cut(self, rows: np.ndarray, devices: np.ndarray, seconds: np.ndarray) -> Windows:
+    def cut(self, rows: np.ndarray, streams: np.ndarray, seconds: np.ndarray) -> Windows:
         """Windows for a batch of at least one flow."""
         count, past = len(rows), self._steps - 1
-        streams = np.where(devices < 0, 0, 1 + devices % (STREAMS - 1)).astype(np.uint16)
+        streams = np.where(streams < 0, 0, 1 + streams % (STREAMS - 1)).astype(np.uint16)
         order = np.argsort(streams, kind="stable")
         streams, seconds, index = streams[order], seconds[order], np.arange(count)
         starts_stream = np.r_[True, streams[1:] != streams[:-1]]
@@ -68,7 +71,8 @@ class Windower:
         line = np.empty(count + past * len(present), np.intp)
         line[place] = order
         line[(place[starts_stream, None] - np.arange(past, 0, -1)).ravel()] = count + np.arange(past * len(present))
-        table = np.concatenate([rows, self._history[present].reshape(-1, rows.shape[1])])
+        table = np.empty((len(line), rows.shape[1]), np.float32)
+        table[:count], table[count:] = rows, self._history[present].reshape(-1, rows.shape[1])
         self._history[present] = table[line[place[np.roll(starts_stream, -1), None] - np.arange(past - 1, -1, -1)]]
 
         last, window = place[np.roll(starts_window, -1)], np.cumsum(starts_window) - 1

@@ -100,7 +100,7 @@ def _reasons(case: Case, baseline: Baseline) -> list[Event]:
         "service": service_text(int(seen["service"])),
         "mac": mac_text(seen["flow"]["src_mac"]),
     }
-    low, high = (bounds[0] for bounds in baseline.usual(case.example))
+    usual = baseline.usual(case.example)[0]
     errors = {name.removeprefix("odd_"): error for name, error in case.example_errors.items()}
     ranked = sorted(errors, key=lambda name: -errors[name] * _TELLING.get(name, 1.0))[:_MOST_REASONS]
     reasons = []
@@ -109,9 +109,8 @@ def _reasons(case: Case, baseline: Baseline) -> list[Event]:
         if name in MEASURE_NAMES:
             column = MEASURE_NAMES.index(name)
             observed = round(float(np.expm1(seen["measures"][column])))
-            is_low = observed < low[column]
-            expected = round(float((low if is_low else high)[column]))
+            expected = round(float(usual[column]))
             text = MEASURES[column].words.format(n=f"{observed:,}", **names)
-            text += f"; usually at {'least' if is_low else 'most'} {expected:,}" if expected else ""
+            text += f"; usually at most {expected:,}" if expected else ""
         reasons.append({"feature": name, "observed": observed, "expected": expected, "text": text})
     return reasons

@@ -1,29 +1,28 @@
 """Gathers suspect flows into cases, and makes a case an incident once its evidence passes the threshold.
 
-A case belongs to a source device or, when many sources act at once, to their victim. The work is per source and
-second of traffic, so a flood costs little more than a single flow.
+A case belongs to a source device or, when many sources act at once, to their victim.
 """
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
 
-from calibration.score import EVIDENCE_POWER, EVIDENCE_SECONDS, SUSPECT
-from edge_agent.features.catalog import MEASURE_NAMES
+from calibration.score import DOUBTFUL, EVIDENCE_POWER, EVIDENCE_SECONDS
+from edge_agent.features.catalog import FEATURES, MEASURE_NAMES
+from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed
+from edge_agent.incidents.bursts import ANYONE, Burst, bursts_of
 from edge_agent.inference.scorer import Scored
 
 MAX_CASES = 4096  # past this the weakest ones that aren't incidents are forgotten
 MAX_INCIDENTS = 256  # past this, further sources share one incident
-CROWD = 4  # this many suspect sources against one host in a second are one attack
-MOB = 32  # and so are this many unknown sources in a second, whoever they talk to
 FIRST_UPDATE_SECONDS, UPDATE_SECONDS = 10.0, 60.0
 _MOST_TOPICS = 6
 _PORTS = MEASURE_NAMES.index("ports_contacted")
-_ANYONE = 0
+_NEW_CHANNEL = FEATURES.index("new_channel")
 _QUIET_DENSE, _QUIET_SPARSE, _DENSE_FLOWS = 600.0, 7200.0, 20
 
 State = Literal["open", "update", "close"]
@@ -40,6 +39,7 @@ class Case:
     source: int
     key: int
     target: int = 0
+    service: int = 0
     flows: int = 0
     energy: float = 0.0
     peak: float = 0.0
@@ -89,31 +89,28 @@ class Tracker:
     def add(self, scored: Scored, muted: np.ndarray | None = None) -> np.ndarray:
         """The id of each flow's case, or 0."""
         ids = np.zeros(len(scored.scores), np.uint64)
-        is_suspect = scored.scores > SUSPECT
-        suspects = np.flatnonzero(is_suspect if muted is None else is_suspect & ~muted)
-        if not len(suspects):
-            return ids
-        flows, scores = scored.seen["flow"], scored.scores[suspects].astype(np.float64)
-        seconds = flows["emitted"][suspects]
-        ticks = np.cumsum(np.r_[0, seconds[1:] != seconds[:-1]])
-        keys, is_crowd = _keys(scored, suspects, ticks)
-        order = np.lexsort((scores, keys, ticks))
-        starts = np.flatnonzero(np.r_[True, (np.diff(ticks[order]) != 0) | (np.diff(keys[order]) != 0)])
-        sizes = np.diff(starts, append=len(order))
-        strangest, rows = order[starts + sizes - 1], suspects[order]
-        energies = np.add.reduceat(scores[order] ** EVIDENCE_POWER, starts)
-        first, last = np.minimum.reduceat(flows["start"][rows], starts), np.maximum.reduceat(flows["end"][rows], starts)
-        group_ids = np.zeros(len(starts), np.uint64)
-        # The strongest of each second goes first, so that its victims' answers find its incident open.
-        for group in np.lexsort((-energies, ticks[strangest])).tolist():
-            at = strangest[group]
-            row, now, energy = int(suspects[at]), float(seconds[at]), float(energies[group])
-            case = self._case_for(int(keys[at]), bool(is_crowd[at]), scored, row, now, energy)
-            case.start, case.end = min(case.start, float(first[group])), max(case.end, float(last[group]))
-            self._count(case, scored, row, now, energy, int(sizes[group]))
-            group_ids[group] = case.id
-        ids[rows] = np.repeat(group_ids, sizes)
+        is_wanted = self._is_candidate(scored)
+        rows = np.flatnonzero(is_wanted if muted is None else is_wanted & ~muted)
+        if len(rows):
+            order, sizes, bursts = bursts_of(scored, rows)
+            burst_ids = np.zeros(len(sizes), np.uint64)
+            for number, burst in bursts:
+                if case := self._case_for(burst) if burst.energy else self._case_to_follow(burst):
+                    self._count(case, burst, scored)
+                    burst_ids[number] = case.id
+            ids[order] = np.repeat(burst_ids, sizes)
         return ids
+
+    def _is_candidate(self, scored: Scored) -> np.ndarray:
+        """Doubtful flows, and any new channel of a host that is in a case."""
+        features, is_doubtful = scored.features, scored.scores > DOUBTFUL
+        if not self.cases and not is_doubtful.any():
+            return is_doubtful
+        known = np.array([*self.cases, *self._by_target], np.uint64)
+        involved = KeySet(np.concatenate([known, features.sources[is_doubtful], features.peers[is_doubtful]]))
+        is_new = ~is_doubtful & (features.values[:, _NEW_CHANNEL] > 0)
+        is_new[is_new] = involved.find(features.sources[is_new]) >= 0
+        return is_doubtful | is_new
 
     def changes(self, now: float) -> list[Change]:
         """Ends the cases that have been quiet long enough by `now`, and returns all changes since the last call."""
@@ -144,50 +141,66 @@ class Tracker:
             return None
         return case
 
-    def _related(self, source: int, peer: int, is_stranger: bool, now: float) -> Iterator[Case]:
-        """Incidents of others that a flow is part of."""
-        if (case := self._live(peer, now)) and case.is_incident and case.target == source:
-            yield case  # a victim answers its attacker
-        for end in (peer, source):
-            case = self._live(self._by_target.get(end), now)
-            if case and case.target == end and abs(now - case.last) < UPDATE_SECONDS:
-                if end == peer and is_stranger and (case.is_stranger or case.has_many_sources):
-                    case.has_many_sources = case.has_many_sources or case.source != source
-                    yield case  # one more forged source
-                elif end == source and case.has_many_sources and case.is_incident:
-                    yield case  # the victim answers the forged sources
+    def _under_way_against(self, host: int, now: float) -> Case | None:
+        case = self._live(self._by_target.get(host), now)
+        return case if case and abs(now - case.last) < UPDATE_SECONDS else None
 
-    def _case_for(self, key: int, is_crowd: bool, scored: Scored, row: int, now: float, energy: float) -> Case:
-        source, peer = int(scored.features.sources[row]), int(scored.features.peers[row])
-        is_stranger = bool(scored.features.devices[row] < 0)
-        case = self._live(key, now)
+    def _answered(self, burst: Burst) -> Case | None:
+        """The incident that the burst is a victim's answer to."""
+        if (case := self._live(burst.peer, burst.time)) and case.is_incident and case.target == burst.source:
+            return case
+        case = self._under_way_against(burst.source, burst.time)
+        return case if case and case.is_incident and case.has_many_sources and burst.is_lost else None
+
+    def _case_for(self, burst: Burst) -> Case:
+        case = self._live(burst.key, burst.time)
         if case and case.is_incident:
             return case
-        if related := next(self._related(source, peer, is_stranger or is_crowd, now), None):
-            return related
+        if answered := self._answered(burst):
+            return answered
+        flood = self._under_way_against(burst.peer, burst.time)
+        if flood and (burst.is_stranger or burst.is_crowd) and (flood.is_stranger or flood.has_many_sources):
+            flood.has_many_sources |= flood.source != burst.source
+            return flood
         if self._open_count >= MAX_INCIDENTS:
-            key, is_crowd, case = _ANYONE, True, self._live(_ANYONE, now)
-        if case and not case.is_incident and energy > 20 * _faded(case, now):
-            self._end(key, now)  # what came before is no part of this
-        elif case:
+            burst = burst._replace(key=ANYONE, is_crowd=True)
+            return self._live(ANYONE, burst.time) or self._begin(burst)
+        if case and case.target != burst.peer and burst.energy > 20 * _faded(case, burst.time):
+            self._end(case.key, burst.time)  # what came before is no part of this
+            case = None
+        return case or self._begin(burst)
+
+    def _case_to_follow(self, burst: Burst) -> Case | None:
+        """Flows that are no evidence themselves belong to a case only if they're between the same two hosts."""
+        is_doubtful, case = burst.score > DOUBTFUL, self._live(burst.key, burst.time)
+        if case and case.target == burst.peer and (is_doubtful or case.service == burst.service):
             return case
+        if (is_doubtful or burst.is_lost) and (answered := self._answered(burst)):
+            return answered
+        return self._begin(burst) if is_doubtful and not case else None
+
+    def _begin(self, burst: Burst) -> Case:
         if len(self.cases) >= MAX_CASES:
             waiting = sorted((case.energy, key) for key, case in self.cases.items() if not case.is_incident)
             for _, weak in waiting[: MAX_CASES // 4]:
-                self._end(weak, now)
-        digest = int(hashed(np.array([key], np.uint64), int(abs(now) * 1000))[0])
+                self._end(weak, burst.time)
+        digest = int(hashed(np.array([burst.key], np.uint64), int(burst.start * 1e6) % 2**63)[0])
         case_id = digest >> 3 | 0xA << 60  # starts with a letter, so that no spreadsheet takes it for a number
-        self.cases[key] = Case(case_id, math.inf, -math.inf, now, is_crowd, is_stranger, source, key)
-        return self.cases[key]
+        case = Case(
+            case_id, burst.start, burst.end, burst.time, burst.is_crowd, burst.is_stranger, burst.source, burst.key
+        )
+        self.cases[burst.key] = case
+        return case
 
-    def _count(self, case: Case, scored: Scored, row: int, now: float, energy: float, flows: int) -> None:
+    def _count(self, case: Case, burst: Burst, scored: Scored) -> None:
+        now, row, score = burst.time, burst.row, burst.score
         self._tell_news(case, now)
-        case.energy = _faded(case, now) + energy
+        case.energy = _faded(case, now) + burst.energy
         case.peak = max(case.peak, case.energy ** (1 / EVIDENCE_POWER))
         case.longest_pause = max(case.longest_pause, abs(now - case.last))
-        case.flows, case.last = case.flows + flows, now
-        score = float(scored.scores[row])
-        if int(scored.features.sources[row]) != case.target or case.example is None:  # not just a victim's answer
+        case.flows, case.last = case.flows + burst.flows, now
+        case.start, case.end = min(case.start, burst.start), max(case.end, burst.end)
+        if burst.source != case.target or case.example is None:  # not just a victim's answer
             is_new_topic = (
                 case.is_incident
                 and score > self.threshold
@@ -210,7 +223,7 @@ class Tracker:
         case.example_errors = {name: error for name, error in zip(scored.names, errors, strict=True) if error >= least}
         if self._by_target.get(case.target) == case.key:
             del self._by_target[case.target]
-        case.target = int(scored.features.peers[row])
+        case.target, case.service = int(scored.features.peers[row]), int(scored.seen["service"][row])
         self._by_target[case.target] = case.key
 
     def _tell_news(self, case: Case, now: float) -> None:
@@ -243,22 +256,3 @@ def _topic(seen: np.void) -> int:
 
 def _faded(case: Case, now: float) -> float:
     return case.energy * math.exp(-abs(now - case.last) / EVIDENCE_SECONDS)
-
-
-def _keys(scored: Scored, suspects: np.ndarray, ticks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Whose case each suspect flow belongs to, and whether that's a victim's."""
-    sources, peers = scored.features.sources[suspects], scored.features.peers[suspects]
-    is_crowd = (_distinct(sources, hashed(peers, ticks)) >= CROWD) & ~scored.seen["to_group"][suspects]
-    # A scanner's own flows stay its own, even where they meet a crowd.
-    is_crowd &= _distinct(peers, hashed(sources, ticks)) < CROWD
-    keys = np.where(is_crowd, hashed(peers, 1), sources)
-    is_loner = (scored.features.devices[suspects] < 0) & ~is_crowd
-    is_mob = is_loner & (_distinct(sources * is_loner, ticks) >= MOB)
-    return np.where(is_mob, np.uint64(_ANYONE), keys), is_crowd | is_mob
-
-
-def _distinct(members: np.ndarray, groups: np.ndarray) -> np.ndarray:
-    """For each row, how many different members its group has."""
-    group = np.unique(groups, return_inverse=True)[1]
-    first = np.unique(hashed(members, group), return_index=True)[1]
-    return np.bincount(group[first])[group]

@@ -44,23 +44,28 @@ class Scorer:
     def windows(self, seen: np.ndarray) -> tuple[Features, Windows]:
         features = self.baseline.features(seen)
         rows = self.detector.layout.rows(features.values)
-        return features, self._windower.cut(rows, features.devices, seen["flow"]["emitted"])
+        streams, seconds = features.streams, seen["flow"]["emitted"]
+        if self.detector.published_threshold is not None:  # the paper's windows run over the whole site
+            streams = seconds = np.zeros_like(streams)
+        return features, self._windower.cut(rows, streams, seconds)
 
     def score_windows(self, seen: np.ndarray, features: Features, windows: Windows, heads: Heads) -> Scored:
-        layout = self.detector.layout
+        layout, threshold = self.detector.layout, self.detector.published_threshold
         width, at_once = len(layout.features), max(_STEPS_AT_ONCE // layout.steps, 1)
-        inputs, context = (np.ascontiguousarray(part) for part in np.split(windows.rows, [width], axis=1))
-        errors, scores = np.empty((len(seen), width), np.float32), np.empty(len(seen), np.float32)
-        order = np.argsort(windows.window_of, kind="stable")
-        ends = np.searchsorted(windows.window_of[order], np.arange(0, len(windows) + at_once, at_once))
-        for part, first in enumerate(range(0, len(windows), at_once)):
-            members, flows = windows.members[first : first + at_once], order[ends[part] : ends[part + 1]]
-            given = inputs.take(members, axis=0)
-            rebuilt = self.detector.model(given, context.take(members, axis=0), heads).reconstruction
-            place = (windows.window_of[flows] - first, windows.step_of[flows])
-            if (threshold := self.detector.published_threshold) is None:
-                errors[flows], scores[flows] = flow_scores(given[place], rebuilt[place])
+        errors, scores = np.zeros((len(seen), width), np.float32), np.zeros(len(seen), np.float32)
+        # A flow that deviates in nothing scores exactly 0 whatever the network says, so it needn't be asked.
+        flows = np.flatnonzero(windows.rows[: len(seen), :width].any(axis=1) | (threshold is not None))
+        flows = flows[np.argsort(windows.window_of[flows], kind="stable")]
+        needed, window_of = np.unique(windows.window_of[flows], return_inverse=True)
+        for first in range(0, len(needed), at_once):
+            rows = windows.rows.take(windows.members[needed[first : first + at_once]], axis=0)
+            given, context = (np.ascontiguousarray(part) for part in np.split(rows, [width], axis=2))
+            rebuilt = self.detector.model(given, context, heads).reconstruction
+            part = slice(*np.searchsorted(window_of, [first, first + at_once]))
+            own, place = flows[part], (window_of[part] - first, windows.step_of[flows[part]])
+            if threshold is None:
+                errors[own], scores[own] = flow_scores(given[place], rebuilt[place])
             else:
-                errors[flows] = np.abs(given[place] - rebuilt[place])
-                scores[flows] = window_errors(given, rebuilt)[place[0]] * (SUSPECT / threshold)
+                errors[own] = np.abs(given[place] - rebuilt[place])
+                scores[own] = window_errors(given, rebuilt)[place[0]] * (SUSPECT / threshold)
         return Scored(seen, features, layout.features, errors, scores)

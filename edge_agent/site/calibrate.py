@@ -6,21 +6,21 @@ what to trim as contamination, what the heads should learn to explain, and how h
 
 import logging
 import math
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from itertools import pairwise
 
 import numpy as np
 
 from calibration.heads import Heads, fit_heads
-from calibration.threshold import TYPICAL_DAILY_PEAK
 from edge_agent.errors import UserError
 from edge_agent.features.baseline import Baseline, Features, watched_seconds
 from edge_agent.features.windows import Windows
-from edge_agent.flows.record import joined
 from edge_agent.incidents.tracker import Case, Tracker
 from edge_agent.inference.scorer import Detector, Scorer
 from edge_agent.site.profile import Profile
 from edge_agent.site.sample import NOTE, Sample
+from edge_agent.site.trimming import contaminating, unproven_channels
 
 log = logging.getLogger(__name__)
 
@@ -28,8 +28,6 @@ MIN_FLOWS = 50
 WINDOWS = 100
 BLOCKS = 5
 MEMORY_SECONDS = 35 * 86400.0  # long enough for a monthly job to stay known
-# Evidence above which an episode is taken for an attack, and the share of the flows that may be trimmed for it.
-TRIMMING = ((1.5 * TYPICAL_DAILY_PEAK, 0.1), (8 * TYPICAL_DAILY_PEAK, 0.9))
 
 
 @dataclass(frozen=True)
@@ -52,19 +50,20 @@ def calibrate(
         raise UserError(f"calibration needs at least {MIN_FLOWS} flows and got {len(seen)}; give it more traffic")
     age, is_published = watched_seconds(seen), detector.published_threshold is not None
     notes = np.zeros(len(seen), NOTE) if notes is None else notes
-    blocks = hold_out(detector, seen, notes["trusted"])
     if not is_published:
-        cases, ids = _episodes(blocks, detector.heads)
-        is_kept = notes["trusted"] | ~np.isin(ids, _contamination(cases, len(seen)))
-        if not is_kept.all() and is_kept.sum() >= MIN_FLOWS:
+        channels = unproven_channels(seen)
+        cases, ids = _episodes(hold_out(detector, seen, notes["trusted"], channels >= 0), detector.heads)
+        is_attack = np.isin(ids, contaminating(cases, len(seen)))
+        is_attack |= (channels >= 0) & np.isin(channels, channels[is_attack])
+        is_kept = notes["trusted"] | ~is_attack
+        if MIN_FLOWS <= is_kept.sum() < len(seen):
             seen, notes = seen.compress(is_kept), notes.compress(is_kept)
-            blocks.clear()
-            blocks = hold_out(detector, seen, notes["trusted"])
+    blocks = list(hold_out(detector, seen, notes["trusted"]))
     if heads is None:
         rows = spread_windows(blocks, windows, len(detector.layout.features))
         features, context = (np.ascontiguousarray(part) for part in np.split(rows, [len(detector.layout.features)], 2))
         heads = fit_heads(detector.model, detector.heads, features, context, np.asarray(rows.any(axis=2), np.float32))
-    peaks = None if is_published else np.array([case.peak for case in _episodes(blocks, heads)[0]])
+    peaks = None if is_published else np.array([case.peak for case in _episodes(blocks, heads)[0] if case.peak])
     return Profile(detector.graph_hash, heads, seen, notes, peaks, age)
 
 
@@ -87,32 +86,32 @@ def for_graph(detector: Detector, profile: Profile, windows: int) -> Profile:
     return learn(detector, profile, Sample(), windows)
 
 
-def hold_out(detector: Detector, seen: np.ndarray, trusted: np.ndarray | None = None) -> list[HeldOut]:
-    """Trusted flows are in every baseline, so that accepting one thing doesn't make the agent lenient about others."""
-    blocks = []
+def hold_out(
+    detector: Detector, seen: np.ndarray, trusted: np.ndarray | None = None, unproven: np.ndarray | None = None
+) -> Iterator[HeldOut]:
+    """Trusted flows are in every baseline, so that accepting one thing doesn't make the agent lenient about others.
+
+    A source's unproven flows are held out together, whichever blocks they're in.
+    """
+    sources = seen["flow"]["src_lo"]
     for start, end in pairwise(np.linspace(0, len(seen), BLOCKS + 1).astype(int)):
-        block = seen[start:end]
-        vouched = block[:0] if trusted is None else block.compress(trusted[start:end])
-        scorer = Scorer(detector, Baseline(joined([seen[:start], vouched, seen[end:]])), detector.heads)
-        blocks.append(HeldOut(scorer, block, *scorer.windows(block)))
-    return blocks
+        is_known = np.ones(len(seen), bool)
+        is_known[start:end] = False
+        if unproven is not None:
+            is_proven = ~(unproven & np.isin(sources, sources[start:end][unproven[start:end]]))
+            is_known &= is_proven | ((is_known & is_proven).sum() < len(seen) / 3)  # unless too little would be left
+        if trusted is not None:
+            is_known |= trusted
+        scorer = Scorer(detector, Baseline(seen.compress(is_known)), detector.heads)
+        yield HeldOut(scorer, seen[start:end], *scorer.windows(seen[start:end]))
 
 
-def _episodes(blocks: list[HeldOut], heads: Heads) -> tuple[list[Case], np.ndarray]:
+def _episodes(blocks: Iterable[HeldOut], heads: Heads) -> tuple[list[Case], np.ndarray]:
     tracker = Tracker(math.inf)
     ids = [
         tracker.add(block.scorer.score_windows(block.seen, block.features, block.windows, heads)) for block in blocks
     ]
     return [*tracker.ended, *tracker.cases.values()], np.concatenate(ids)
-
-
-def _contamination(cases: list[Case], flows: int) -> np.ndarray:
-    chosen, trimmed = [], 0
-    for case in sorted(cases, key=lambda case: -case.peak):
-        if any(case.peak > level and trimmed + case.flows <= share * flows for level, share in TRIMMING):
-            chosen.append(case.id)
-            trimmed += case.flows
-    return np.array(chosen, np.uint64)
 
 
 def spread_windows(blocks: list[HeldOut], count: int, width: int) -> np.ndarray:

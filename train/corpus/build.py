@@ -85,14 +85,14 @@ def _as_given(flows: np.ndarray, config: Config, columns: list[int]) -> tuple[Co
 
 
 def held_out_rows(seen: np.ndarray, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
-    """Each flow's features against a baseline of the traffic around its block of time, and its device."""
+    """Each flow's features against a baseline of the traffic around its block of time, and its stream."""
     rows, devices = np.empty((len(seen), len(columns)), np.float16), np.empty(len(seen), np.uint64)
     edges = np.linspace(0, len(seen), max(BLOCKS, len(seen) // _BLOCK_FLOWS) + 1).astype(int)
     reach = _BLOCK_FLOWS // 2
     for start, end in pairwise(np.unique(edges)):
         baseline = Baseline(joined([seen[max(start - reach, 0) : start], seen[end : end + reach]]))
         features = baseline.features(seen[start:end])
-        rows[start:end], devices[start:end] = features.values[:, columns], features.sources
+        rows[start:end], devices[start:end] = features.values[:, columns], features.sources + seen["service"][start:end]
     return rows, devices
 
 
@@ -128,7 +128,7 @@ def imagined_site(stock: Stock, seed: list[int], steps: int) -> Corpus | None:
     seen = (Activity(1 << 13) if dice.chance(0.3) else activity).observe(flows[split:])
     features, origin = baseline.features(seen), origin[split:]
     rows = np.column_stack([features.values, origin > 0, np.ones(len(seen))]).astype(np.float32)
-    windows = Windower(steps, rows.shape[1]).cut(rows, features.devices, seen["flow"]["emitted"])
+    windows = Windower(steps, rows.shape[1]).cut(rows, features.streams, seen["flow"]["emitted"])
 
     deviates = features.values[:, : len(DEVIATIONS)].sum(axis=1) > 0.3
     change = np.unique(features.sources + seen["service"], return_inverse=True)[1] + len(parts)
@@ -137,7 +137,7 @@ def imagined_site(stock: Stock, seed: list[int], steps: int) -> Corpus | None:
     for group in np.unique(groups):
         members = np.flatnonzero(groups == group)
         most = _UNCHANGED if group == 0 else _PER_ATTACK if group < len(parts) else _PER_CHANGE
-        early = 1 / (np.arange(len(members)) + 10)  # how a thing starts matters most
+        early = 1 / np.sqrt(np.arange(len(members)) + 1)  # how a thing starts matters most
         chosen.append(dice.rng.choice(members, min(most, len(members)), replace=False, p=early / early.sum()))
     kept = windows.rows[windows.members[np.unique(windows.window_of[np.concatenate(chosen)])]]
     return Corpus(kept[..., : len(FEATURES)].astype(np.float16), kept[..., -2] > 0, kept[..., -1].astype(np.float16))

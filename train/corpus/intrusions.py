@@ -5,8 +5,9 @@ They're drawn from wide ranges of who, to whom, how often and how much, not from
 
 import numpy as np
 
-from edge_agent.features.services import CONTROL_PORTS, WEB_PORTS, is_to_group, services_of
+from edge_agent.features.services import CONTROL_PORTS, SHARING_PORTS, WEB_PORTS, is_to_group, services_of
 from edge_agent.flows.record import ACK, ARP, ARP_REPLY, ARP_REQUEST, ICMP, RST, SYN, TCP, UDP
+from edge_agent.flows.table import ACTIVE_TIMEOUT, BUSY_PACKETS, IDLE_TIMEOUT
 from train.corpus.life import Site
 from train.corpus.stock import GATEWAY, LAN, Dice, Stock, at_times, between, plain, resized, unanswered
 
@@ -16,11 +17,21 @@ class Intruder:
         self._site, self._stock, self._dice = site, stock, dice
 
     def strike(self) -> np.ndarray:
-        kinds = (
-            self._sweep, self._port_scan, self._flood, self._forged_flood, self._hammering, self._impersonation,
-            self._contact, self._contact, self._beacon, self._beacon, self._upload, self._overuse, self._overuse,
-        )  # fmt: skip
-        return self._dice.pick(kinds)()
+        shares = {
+            self._sweep: 1,
+            self._port_scan: 1,
+            self._flood: 2,
+            self._storm: 1,
+            self._forged_flood: 1,
+            self._hammering: 1,
+            self._impersonation: 1,
+            self._contact: 3,
+            self._beacon: 3,
+            self._upload: 1,
+            self._overuse: 3,
+            self._tunnel: 1,
+        }
+        return self._dice.pick([kind for kind, share in shares.items() for _ in range(share)])()
 
     def _actor(self) -> int:
         """An infected device, a machine plugged in, or someone outside."""
@@ -38,9 +49,8 @@ class Intruder:
 
     def _port(self) -> int:
         dice = self._dice
-        return dice.pick(
-            (dice.pick(CONTROL_PORTS), dice.pick(WEB_PORTS), dice.count(1, 65535), dice.count(1024, 65535))
-        )
+        known = dice.pick(dice.pick((CONTROL_PORTS, CONTROL_PORTS, WEB_PORTS, WEB_PORTS, SHARING_PORTS)))
+        return known if dice.chance(0.6) else dice.count(dice.pick((1, 1024)), 65535)
 
     def _paced(self, flows: np.ndarray, shortest: float, longest: float) -> np.ndarray:
         start = self._dice.rng.uniform(self._site.split, self._site.end)
@@ -89,13 +99,26 @@ class Intruder:
         proto = dice.pick((TCP, TCP, UDP, UDP, ICMP, ARP))
         if proto in (TCP, UDP) and dice.chance(0.5):
             flows = self._paced(self._probes(dice.count(50, 3000), proto), 0.0005, 0.5)
-        else:  # all in one conversation
-            flows = self._probes(dice.count(1, 30), proto)
-            packets = dice.between(50, 30000)
-            resized(resized(flows, "src", packets), "dest", packets * dice.between(0.05, 1))
-            flows["start"], flows["continued"][1:] = -dice.between(2, 60), proto != ARP
-            self._paced(flows, 2, 60)
+        else:
+            flows = self._torrent(self._probes(dice.count(1, 200), proto))
         return between(flows, actor, self._neighbour(actor) if proto == ARP else self._victim(actor))
+
+    def _torrent(self, flows: np.ndarray) -> np.ndarray:
+        """One conversation at a high rate, cut into records as the flow table would."""
+        dice, rate = self._dice, self._dice.between(2, 100 if self._dice.chance(0.5) else 10000)
+        seconds = float(np.clip(BUSY_PACKETS / rate, IDLE_TIMEOUT, ACTIVE_TIMEOUT))
+        packets = rate * seconds * dice.rng.uniform(0.9, 1.1, len(flows))
+        resized(flows, "src", packets / np.maximum(flows["src_packets"], 1))
+        resized(flows, "dest", packets * dice.between(0.02, 1) / np.maximum(flows["dest_packets"], 1))
+        flows["start"], flows["continued"][1:] = flows["end"] - seconds, dice.chance(0.7)
+        return self._paced(flows, seconds, seconds)
+
+    def _storm(self) -> np.ndarray:
+        """Any of the site's own conversations, upkeep too, turned into a flood."""
+        own = self._site.flows.compress(self._site.flows["end"] < self._site.split)
+        if not len(own):
+            return self._flood()
+        return self._torrent(self._dice.sample(self._dice.sample(own, 1), self._dice.count(3, 200)))
 
     def _forged_flood(self) -> np.ndarray:
         dice, count = self._dice, self._dice.count(50, 3000)
@@ -103,7 +126,7 @@ class Intruder:
         if flows["proto"][0] == UDP and dice.chance(0.5):  # reflected
             flows["src_port"], flows["dest_port"] = dice.pick((53, 123, 1900)), dice.count(1024, 65535)
         sources = dice.outside(count) if dice.chance(0.8) else LAN + dice.rng.integers(1 << 16, 1 << 24, count)
-        return between(flows, sources, self._neighbour(0))
+        return between(flows, sources, self._victim(LAN))
 
     def _hammering(self) -> np.ndarray:
         """Password guessing, or a sweep of registers or web paths."""
@@ -135,8 +158,10 @@ class Intruder:
         return between(self._paced(flows, 1, 300), actor, self._neighbour(actor))
 
     def _beacon(self) -> np.ndarray:
-        dice, count = self._dice, self._dice.count(3, 60)
+        dice, count = self._dice, self._dice.count(3, 100)
         flows = self._session(count)
+        if dice.chance(0.3):  # hiding among the web
+            flows["dest_port"] = dice.pick((443, 443, 80))
         unanswered(flows, dice.rng.random(count) < dice.pick((0, 0, 0, 0.6, 1)))
         flows = between(self._paced(flows, 4, 3600), dice.pick(self._site.devices), dice.outside()[0])
         if dice.chance(0.2):  # or it stays connected, which a Zeek log shows as one long flow
@@ -158,6 +183,19 @@ class Intruder:
         flows = self._site.flows
         return flows.compress((flows["end"] < self._site.split) & ~is_to_group(flows, services_of(flows)))
 
+    def _tunnel(self) -> np.ndarray:
+        """Data carried in DNS names or in pings."""
+        dice, own = self._dice, self._own_flows()
+        own = own.compress((own["dest_port"] == 53) | ((own["proto"] == ICMP) & (own["src_port"] == 8)))
+        if not len(own):
+            return self._overuse()
+        flows = dice.sample(dice.sample(own, 1), dice.count(10, 300))
+        for side, most in (("src", 330), ("dest", 1000)):
+            flows[f"{side}_packets"] = 1
+            flows[f"{side}_bytes"] = dice.between(150, most) * dice.rng.uniform(0.85, 1.15, len(flows))
+        flows["start"] = flows["end"] - 0.05
+        return self._paced(flows, 0.2, 60)
+
     def _overuse(self) -> np.ndarray:
         """A channel of the site's own, far more often or with far more in it."""
         dice, own = self._dice, self._own_flows()
@@ -171,12 +209,12 @@ class Intruder:
             & (own["dest_port"] == one["dest_port"])
         )
         period = self._site.split / len(own)
-        if dice.chance(0.45):
+        if dice.chance(0.35):
             return self._paced(dice.sample(own, dice.count(40, 500)), min(period / 300, 0.02), min(period / 15, 5))
-        flows = dice.sample(own, dice.count(4, 60))
-        if dice.chance(0.5):
+        flows = dice.sample(own, dice.count(3, 60))
+        if dice.chance(0.35):
             more = dice.between(8, 200)
             resized(resized(flows, "src", more), "dest", more)
         else:
-            resized(flows, dice.pick(("src", "src", "dest")), dice.between(1, 3), dice.between(2.5, 20))
+            resized(flows, dice.pick(("src", "src", "dest")), dice.between(1, 4), dice.between(2.2, 12))
         return self._paced(flows, min(period / 4, 2), min(period, 120))

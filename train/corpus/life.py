@@ -2,11 +2,12 @@
 
 import numpy as np
 
-from edge_agent.features.services import CONTROL_PORTS, is_private
-from edge_agent.flows.record import ARP, ARP_REPLY, ARP_REQUEST, ICMP, TCP, UDP, joined
+from edge_agent.features.services import CONTROL_PORTS, SHARING_PORTS, is_private
+from edge_agent.flows.record import ARP, ARP_REPLY, ARP_REQUEST, FLOW, ICMP, SYN, TCP, UDP, joined
 from train.corpus.stock import GATEWAY, LAN, Dice, Habit, Stock, at_times, between, plain, resized, unanswered
 
 _MOST_FLOWS = 700  # of one habit
+_LONGEST_PERIOD = 4 * 3600.0
 
 
 class Site:
@@ -15,19 +16,24 @@ class Site:
     def __init__(self, stock: Stock, dice: Dice) -> None:
         self._stock, self._dice = stock, dice
         self.split = dice.between(90, 2 * 86400)
-        self.end = self.split + max(self.split * dice.between(0.3, 2), 600)
+        self.end = self.split + min(max(self.split * dice.between(0.3, 4), 600), 2 * 86400)
+        self._is_closed = dice.chance(0.2)  # a plant that doesn't reach the internet
+        self._partners: list[tuple[int, int]] = []
         self.devices = [LAN + 10 + number for number in range(dice.count(2, 12))]
         parts = []
         for number, device in enumerate(self.devices):
-            if dice.chance(0.3):
+            if dice.chance(0.3) and not self._is_closed:
                 parts.append(self._recording(device, number))
             else:
                 parts += [self._routine(device, dice.pick(stock.upkeep)) for _ in range(dice.count(1, 5))]
                 parts += [
                     self._routine(device, dice.pick(stock.work)) for _ in range(dice.count(1, 4) - dice.chance(0.3))
                 ]
-                parts += self._browsing(device) if dice.chance(0.15) else []
-        for event in (self._upkeep, self._upkeep, self._upkeep, self._stray, self._visitor, self._errand):
+                if dice.chance(0.7 if self._is_closed else 0.2):
+                    parts.append(self._routine(device, self._polling()))
+                parts += self._browsing(device) if dice.chance(0.15) and not self._is_closed else []
+        outward = () if self._is_closed else (self._stray, self._visitor, self._errand)
+        for event in (self._upkeep, self._upkeep, self._upkeep, self._favour, self._favour, *outward):
             parts += [event() for _ in range(dice.count(1, 4) - 1)]
         flows = joined(parts)
         self.flows = flows.compress((flows["end"] >= 0) & (flows["end"] < self.end))
@@ -55,7 +61,7 @@ class Site:
         """One service, used regularly or in bursts, with the rotating peers, jitter and outages of real life."""
         dice, rng = self._dice, self._dice.rng
         burst = 1 if dice.chance(0.6) else dice.count(2, 12)
-        rounds = dice.count(4, _MOST_FLOWS // burst)
+        rounds = dice.count(4 + int(self.end / _LONGEST_PERIOD), _MOST_FLOWS // burst)
         period = self.end / rounds
         starts = dice.times(rng.uniform(0, period), period, rounds)
         sizes = np.full(rounds, burst) if dice.chance(0.5) else rng.geometric(1 / burst, rounds)
@@ -64,7 +70,7 @@ class Site:
             starts, sizes = np.append(starts, extra), np.append(sizes, rng.choice(sizes, len(extra)))
         ends = np.sort(np.repeat(starts, sizes) + rng.uniform(0, dice.between(0.5, 20), sizes.sum()))
         flows = dice.sample(habit.flows if dice.chance(0.6) else dice.sample(habit.flows, 1), len(ends))
-        if not habit.is_upkeep:
+        if not habit.is_upkeep and not habit.is_polling:
             self._vary(flows, habit)
         flows = between(
             at_times(flows, ends), device, None if habit.to_group else self._peers(device, habit, len(ends))
@@ -72,15 +78,39 @@ class Site:
         if dice.chance(0.2):
             outage = rng.uniform(0, self.end)
             unanswered(flows, (ends > outage) & (ends < outage + period * dice.between(1, 10)))
-        if dice.chance(0.3):  # a reconnection or a retry, here and there
-            rows = rng.integers(len(flows), size=dice.count(1, 4))
-            flows[rows] = resized(
-                resized(flows[rows], "src", dice.between(1, 10), dice.between(1, 3)),
-                "dest",
-                dice.between(1, 10),
-                dice.between(1, 4),
+        if dice.chance(0.4):  # a retry, here and there
+            rows = rng.integers(len(flows), size=dice.count(1, 3))
+            again = dice.between(1, 10)
+            flows[rows] = resized(resized(flows[rows], "src", again), "dest", again)
+        if flows["continued"].all() and dice.chance(0.7):  # a lasting connection is set up anew
+            rows = (rng.integers(len(flows), size=(dice.count(1, 3), 1)) + np.arange(burst)).ravel() % len(flows)
+            handshakes = resized(
+                flows[rows], "src", dice.between(1, 10), dice.between(1, 1.4 if habit.is_polling else 5)
             )
+            handshakes = resized(
+                handshakes, "dest", dice.between(1, 10), dice.between(1, 1.4 if habit.is_polling else 10)
+            )
+            handshakes["continued"], handshakes["src_flags"] = False, handshakes["src_flags"] | SYN
+            flows[rows] = handshakes
         return flows
+
+    def _polling(self) -> Habit:
+        """A machine that asks another the same few things for ever, as in Modbus or MQTT."""
+        dice = self._dice
+        flows = dice.sample(plain(1, TCP, 1, 0x1B), 20)
+        packets, lasts = dice.count(1, 100), dice.chance(0.5)
+        packets += 0 if lasts else 3
+        for side in ("src", "dest"):
+            flows[f"{side}_packets"] = np.ceil(
+                packets * dice.between(0.5, 1) * dice.rng.lognormal(0, dice.between(0.01, 0.3), 20)
+            )
+            flows[f"{side}_bytes"] = (
+                flows[f"{side}_packets"] * dice.between(44, 160) * dice.rng.lognormal(0, dice.between(0.005, 0.1), 20)
+            )
+        flows["src_port"], flows["dest_port"] = 40000, dice.pick((dice.pick(CONTROL_PORTS), 502, 1883))
+        flows["src_flags"] = flows["dest_flags"] = 0x18 if lasts else 0x1B
+        flows["continued"], flows["start"] = lasts, -dice.between(*((10, 60) if lasts else (0.005, 2)))
+        return Habit(flows, is_polling=True)
 
     def _vary(self, flows: np.ndarray, habit: Habit) -> None:
         dice = self._dice
@@ -88,7 +118,7 @@ class Site:
             scale = dice.rng.lognormal(0, dice.between(0.03, 0.8), len(flows))
             resized(resized(flows, "src", scale), "dest", scale, dice.rng.lognormal(0, 0.05, len(flows)))
         if dice.chance(0.4) and not habit.to_group:
-            ports = (1883, 8883, dice.count(1024, 30000), 443 if habit.to_outside else dice.pick(CONTROL_PORTS))
+            ports = (1883, 8883, dice.count(1024, 30000), 443)
             flows["dest_port"] = np.where(np.isin(flows["proto"], (TCP, UDP)), dice.pick(ports), flows["dest_port"])
         if dice.chance(0.25):  # one connection that stays open
             flows["continued"], flows["src_flags"] = True, flows["src_flags"] & 0xF8
@@ -96,11 +126,13 @@ class Site:
 
     def _peers(self, device: int, habit: Habit, count: int) -> np.ndarray:
         dice = self._dice
-        if not habit.to_outside:
+        if not habit.to_outside or self._is_closed:
             others = [GATEWAY, *(other for other in self.devices if other != device)]
             known = dice.rng.choice(others, 1 if dice.chance(0.6) else dice.count(2, 8))
             if habit.is_upkeep:  # neighbours turn up now and then
                 known = np.append(np.repeat(known, dice.count(5, 100)), others)
+            else:
+                self._partners += [(device, int(peer)) for peer in known]
             return dice.rng.choice(known, count).astype(np.uint64)
         if dice.chance(0.4):  # moves to another server now and then, maybe for the first time after the baseline
             moves = np.cumsum(dice.rng.random(count) < dice.between(0.5, 30) / count)
@@ -134,25 +166,43 @@ class Site:
             flows = at_times(dice.sample(habit.flows, count), dice.times(start, dice.between(2, 100), count))
             peers = (
                 dice.outside(4)
-                if habit.to_outside
+                if habit.to_outside and not self._is_closed
                 else np.array([GATEWAY, *self.devices, LAN + 201])[: dice.count(1, 5)]
             )
-            resized(flows, "src", dice.between(0.5, 6), dice.between(0.8, 2) if habit.flows["proto"][0] != ARP else 1)
+            resized(
+                flows,
+                "src",
+                dice.between(0.5, 6),
+                dice.between(0.8, 2 if habit.to_group else 1.2) if habit.flows["proto"][0] != ARP else 1,
+            )
             parts.append(between(flows, device, None if habit.to_group else dice.rng.choice(peers, count)))
         if dice.chance(0.4):
             count = dice.count(1, 40)
             asking = resized(plain(count, ARP, 28, ARP_REQUEST), "src", dice.count(1, 4))
             asking["dest_packets"], asking["dest_bytes"], asking["dest_flags"] = 1, 28, ARP_REPLY
-            unanswered(asking, slice(count if dice.chance(0.5) else 0))
-            asking = at_times(asking, dice.times(start, dice.between(4, 120), count))
+            if dice.chance(0.5):  # a system asks for an absent neighbour about once a second
+                seconds = dice.count(1, 60)
+                resized(unanswered(asking, slice(None)), "src", seconds / asking["src_packets"])
+                asking["start"] = asking["end"] - seconds + 1
+            asking = at_times(asking, dice.times(start, max(dice.between(4, 120), 1 - asking["start"][0]), count))
             parts.append(between(asking, device, dice.pick([*self.devices, GATEWAY, LAN + 202])))
         return joined(parts)
 
     def _stray(self) -> np.ndarray:
         """Late answers, errors from routers on the way, and the tail of a connection older than the capture."""
         dice, count = self._dice, self._dice.count(1, 10)
+        device: int | np.ndarray
+        far: int | np.ndarray
         device, far = dice.pick(self.devices), GATEWAY if dice.chance(0.4) else int(dice.outside()[0])
-        if dice.chance(0.4):
+        if dice.chance(0.2):  # frames damaged on the air
+            flows = plain(count, TCP, 40)
+            flows["proto"], flows["src_flags"] = (
+                dice.rng.choice([TCP, TCP, UDP, 200], count),
+                dice.pick((SYN, 0x10, 0x14)),
+            )
+            flows["dest_port"] = dice.rng.integers(1, 65535, count)
+            device, far = dice.outside(count), dice.outside(count)
+        elif dice.chance(0.4):
             flows = resized(plain(count, UDP, dice.count(48, 400)), "src", dice.count(1, 5))
             flows["src_port"], flows["dest_port"] = (
                 dice.pick((53, 123, 443, 1900)),
@@ -181,3 +231,28 @@ class Site:
         flows = resized(dice.sample(dice.pick(self._stock.web).flows, count), "dest", dice.between(1, 30), 3)
         flows = at_times(flows, dice.times(self._later(), 2, count))
         return between(flows, dice.pick(self.devices), dice.outside()[0])
+
+    def _favour(self) -> np.ndarray:
+        """Between neighbours: waking one, casting to one, pinging some, or a look at the files of one it works with."""
+        dice = self._dice
+        device, other = dice.rng.choice(self.devices, 2, replace=False)
+        count = dice.count(1, 6)
+        if dice.chance(0.4):
+            flows = resized(
+                plain(count, UDP, dice.count(29, 1400)), "src", dice.count(1, 4 if dice.chance(0.5) else 300)
+            )
+            flows["src_port"], flows["dest_port"] = 50000, dice.count(1, 65535) | 1024 * dice.chance(0.7)
+            flows["start"] = -dice.between(0.01, 30) * (flows["src_packets"] > 1)
+        elif dice.chance(0.3):
+            flows = resized(plain(count, ICMP, 84), "src", dice.count(1, 30))
+            flows["src_port"], flows["start"] = 8, 1.0 - flows["src_packets"]
+            answers = dice.rng.random(count) < 0.7
+            flows["dest_packets"], flows["dest_bytes"] = flows["src_packets"] * answers, flows["src_bytes"] * answers
+            device, other = dice.pick((device, LAN + 170)), dice.rng.choice([GATEWAY, *self.devices][:4], count)
+        else:
+            if not self._partners:
+                return np.zeros(0, FLOW)
+            device, other = dice.rng.permutation(dice.pick(self._partners))
+            flows = dice.sample(dice.pick(self._stock.web).flows, dice.count(1, 2))
+            flows["dest_port"] = dice.pick(SHARING_PORTS)
+        return between(at_times(flows, dice.times(self._later(), dice.between(2, 60), len(flows))), device, other)

@@ -23,11 +23,12 @@ class Habit:
     """The flows of one real device on one service."""
 
     flows: np.ndarray
-    is_upkeep: bool
-    is_web: bool
-    is_reply: bool
-    to_group: bool
-    to_outside: bool
+    is_upkeep: bool = False
+    is_web: bool = False
+    is_reply: bool = False
+    to_group: bool = False
+    to_outside: bool = False
+    is_polling: bool = False
 
 
 class Stock:
