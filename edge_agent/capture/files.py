@@ -2,19 +2,18 @@
 
 import io
 import logging
-import lzma
 import sys
 from collections.abc import Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from isal import igzip, isal_zlib
 
+from edge_agent.capture.compressed import DECOMPRESSORS, Decompressed
 from edge_agent.capture.decode import Decoder
 from edge_agent.capture.pcap import MAGIC_NUMBERS, CaptureReader
-from edge_agent.capture.zeek import ZeekReader
+from edge_agent.capture.zeek import ZEEK_STARTS, ZeekReader
 from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
@@ -22,8 +21,7 @@ from edge_agent.flows.table import FlowTable
 log = logging.getLogger(__name__)
 
 BATCH_FLOWS = 8192
-_DECOMPRESSORS: dict[bytes, Any] = {b"\x1f\x8b": igzip.open, b"\xfd7": lzma.open}
-_ZEEK_STARTS = (b"#sep", b"#fields", b"{")
+_HEAD_SIZE = 16
 
 
 def stream_flows(path: Path | str) -> Iterator[np.ndarray]:
@@ -57,26 +55,34 @@ def _records(path: Path) -> Iterator[np.ndarray]:
     try:
         with ExitStack() as stack:
             stream: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-            if decompress := _DECOMPRESSORS.get(stream.peek(2)[:2]):
-                stream = stack.enter_context(decompress(stream))
-            head = stream.peek(64)[:64]
+            head = _head(stream)
+            if head[:2] in DECOMPRESSORS:
+                stream = Decompressed(stream, name, head)
+                head = _head(stream)
             if head.startswith(MAGIC_NUMBERS):
-                yield from _capture_records(stream, name)
-            elif head.lstrip(b"\xef\xbb\xbf \r\n").startswith(_ZEEK_STARTS):
-                yield from _zeek_records(stream, name)
+                yield from _capture_records(CaptureReader(stream, name, head), name)
+            elif head.lstrip(b"\xef\xbb\xbf \r\n").startswith(ZEEK_STARTS):
+                yield from _zeek_records(ZeekReader(stream, name, head), name)
             else:
                 cause = "is not a capture" if head else "is empty"
                 raise UserError(f"{name} {cause}; give a pcap or pcapng file or a Zeek conn.log, plain, gzip or xz")
-    except (EOFError, igzip.BadGzipFile, isal_zlib.IsalError, lzma.LZMAError) as error:
-        raise UserError(f"{name} can't be decompressed ({error}); copy it again") from error
     except OSError as error:
         raise UserError(f"can't read {name}: {error.strerror}; check the path and its permissions") from error
 
 
-def _capture_records(stream: io.BufferedIOBase, name: str) -> Iterator[np.ndarray]:
+def _head(stream: io.BufferedIOBase) -> bytes:
+    """The first bytes, which a pipe may hand over one at a time."""
+    head = b""
+    with suppress(EOFError):
+        while len(head) < _HEAD_SIZE and (more := stream.read1(_HEAD_SIZE - len(head))):
+            head += more
+    return head
+
+
+def _capture_records(reader: CaptureReader, name: str) -> Iterator[np.ndarray]:
     decoder, table = Decoder(), FlowTable()
     try:
-        for data, frames in CaptureReader(stream, name):
+        for data, frames in reader:
             yield from table.add(decoder.decode(data, frames))
     except UserError:
         yield from table.flush()
@@ -89,8 +95,8 @@ def _capture_records(stream: io.BufferedIOBase, name: str) -> Iterator[np.ndarra
         log.warning("%s: the flow table was full, so %d records were written early", name, table.evicted)
 
 
-def _zeek_records(stream: io.BufferedIOBase, name: str) -> Iterator[np.ndarray]:
-    reader, count = ZeekReader(stream, name), 0
+def _zeek_records(reader: ZeekReader, name: str) -> Iterator[np.ndarray]:
+    count = 0
     for flows in reader:
         count += len(flows)
         for start in range(0, len(flows), BATCH_FLOWS):
@@ -98,4 +104,5 @@ def _zeek_records(stream: io.BufferedIOBase, name: str) -> Iterator[np.ndarray]:
     if reader.unusable and not count:
         raise UserError(f"{name} has no usable row; give a conn.log as Zeek wrote it")
     if reader.unusable:
-        log.warning("%s: %d of %d rows are damaged and were left out", name, reader.unusable, reader.unusable + count)
+        rows = reader.unusable + count
+        log.warning("%s: left out %d of %d rows that are damaged or not from a conn.log", name, reader.unusable, rows)

@@ -200,7 +200,7 @@ def payload(frame: np.ndarray, at: int, fragment: int, packet: np.void, fragment
     """What follows an IP header. `fragment` is 0 for a whole datagram, n for a first piece and -n for later ones."""
     if fragment == 0:
         return _transport(frame, at, packet)
-    datagram = mix(mix(packet["src_lo"], packet["dest_lo"]), np.uint64(abs(fragment)))
+    datagram = mix(mix(packet["src_lo"], packet["dest_lo"]), abs(fragment) << 8 | packet["proto"])
     first = fragments[datagram % np.uint64(len(fragments))]
     if fragment > 0:
         _transport(frame, at, packet)

@@ -35,10 +35,13 @@ _LINK = np.dtype([("layer", "i8"), ("ticks", "u8"), ("offset", "f8")])
 
 
 class CaptureReader:
-    def __init__(self, stream: io.BufferedIOBase, name: str) -> None:
+    def __init__(self, stream: io.BufferedIOBase, name: str, head: bytes = b"") -> None:
+        """`head` is what has been read from the stream already."""
         self._stream, self._name = stream, name
         self._data = np.empty(MAX_BLOCK + _READ_SIZE, np.uint8)
-        self._at = self._end = self._passed = self._link_count = 0
+        self._data[: len(head)] = np.frombuffer(head, np.uint8)
+        self._end = len(head)
+        self._at = self._passed = self._link_count = 0
         self._links = np.zeros(MAX_INTERFACES, _LINK)
         self._big_endian = self._cut = False
 

@@ -3,14 +3,17 @@
 import io
 import json
 import logging
-from collections.abc import Iterator, Sequence
-from functools import lru_cache
+import re
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from datetime import datetime
+from functools import cache, lru_cache
+from itertools import chain
 
 import numpy as np
 
 from edge_agent.errors import UserError
 from edge_agent.flows import record
-from edge_agent.flows.record import ACK, FIN, FLOW, PSH, RST, SYN, joined, pack_addresses
+from edge_agent.flows.record import ACK, FIN, FLOW, PSH, RST, SYN, joined, pack_address
 
 log = logging.getLogger(__name__)
 
@@ -18,11 +21,15 @@ MAX_LINE = 1 << 20
 REORDER_SECONDS = 600.0  # Zeek writes a connection up to five minutes after its last packet
 REORDER_ROWS = 200_000
 
-_REQUIRED = ("ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto")
-_OPTIONAL = (
+ZEEK_STARTS = (b"#sep", b"#fields", b"{", b"ts\t", b"ts|")
+_HEADER = re.compile(r"\n(?:#fields|(?=ts[\t|]))(.*)")  # zeek-cut -m and IoT-23's "|" files have bare names
+_REQUIRED = frozenset(("ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto"))
+_OPTIONAL = frozenset((
     "duration", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes", "conn_state", "history", "ip_proto",
     "orig_l2_addr", "resp_l2_addr",
-)  # fmt: skip
+))  # fmt: skip
+_UNSET = ("-", "", "(empty)")
+_ADDRESS = np.dtype([("hi", ">u8"), ("lo", ">u8"), ("is_valid", "?")])
 _HISTORY_FLAGS = {"s": SYN, "h": SYN | ACK, "a": ACK, "d": PSH | ACK, "f": FIN | ACK, "r": RST}
 _STATE_HISTORIES = {
     "S0": "S", "S1": "ShADd", "SF": "ShADdFf", "REJ": "Sr", "S2": "ShADdF", "S3": "ShADdf", "RSTO": "ShADdR",
@@ -42,83 +49,85 @@ def flags_of(conn_state: str, history: str) -> tuple[int, int]:
 
 
 class ZeekReader:
-    def __init__(self, stream: io.BufferedIOBase, name: str) -> None:
-        self._stream, self._name = stream, name
+    def __init__(self, stream: io.BufferedIOBase, name: str, head: bytes = b"") -> None:
+        """`head` is what has been read from the stream already."""
+        self._stream, self._name, self._head = stream, name, head
         self._fields: list[str] = []
+        self._separator = "\t"
         self.unusable = 0
 
     def __iter__(self) -> Iterator[np.ndarray]:
         held, sorted_rows, rows = [np.zeros(0, FLOW)], 0, 0
-        for lines in self._runs_of_lines():
-            flows = self._parse(lines)
-            held.append(flows)
-            rows += len(flows)
-            if len(flows) and rows >= 1.5 * sorted_rows:  # sorting at every chunk would cost more than parsing
-                ordered = _by_end(held)
-                horizon = np.median(flows["end"][-99:]) - REORDER_SECONDS
-                ready = max(int(np.searchsorted(ordered["end"], horizon)), len(ordered) - REORDER_ROWS)
-                yield ordered[:ready]
-                held = [ordered[ready:]]
-                sorted_rows = rows = len(held[0])
+        try:
+            for lines in self._runs_of_lines():
+                flows = _flows(self._text_columns(lines) if self._fields else _json_columns(lines))
+                self.unusable += len(lines) - len(flows)
+                held.append(flows)
+                rows += len(flows)
+                if len(flows) and rows >= 1.5 * sorted_rows:  # sorting at every chunk would cost more than parsing
+                    ordered = _by_end(held)
+                    horizon = np.median(flows["end"][-99:]) - REORDER_SECONDS
+                    ready = max(int(np.searchsorted(ordered["end"], horizon)), len(ordered) - REORDER_ROWS)
+                    yield ordered[:ready]
+                    held = [ordered[ready:]]
+                    sorted_rows = rows = len(held[0])
+        except UserError:
+            yield _by_end(held)
+            raise
         yield _by_end(held)
 
     def _runs_of_lines(self) -> Iterator[list[str]]:
-        """Data lines that share the current `#fields` line."""
+        """Data lines that share the current header."""
         for text in self._chunks():
-            lines: list[str] = []
-            for line in text.replace("\r", "").split("\n"):
-                if line.startswith("#fields"):
-                    if lines:
-                        yield lines
-                    lines, self._fields = [], line.split("\t")[1:]
-                    self._check_fields(self._fields)
-                elif line.strip() and line[0] != "#":
-                    lines.append(line)
-            if lines:
-                yield lines
+            for index, part in enumerate(_HEADER.split("\n" + text.replace("\r", ""))):
+                if index % 2:
+                    self._take_header(part)
+                elif lines := [line for line in part.split("\n") if line.strip() and line[0] != "#"]:
+                    yield lines
 
     def _chunks(self) -> Iterator[str]:
-        rest = b""
+        rest = self._head
         try:
             while chunk := self._stream.read1(MAX_LINE):
                 whole, _, rest = (rest + chunk).rpartition(b"\n")
+                yield whole.decode("utf-8-sig", "replace")
                 if len(rest) > MAX_LINE:
                     raise UserError(f"{self._name} has a line of over {MAX_LINE >> 20} MiB; give a Zeek conn.log")
-                yield whole.decode("utf-8-sig", "replace")
         except EOFError:
             log.warning("%s is cut off; read it up to the cut", self._name)
         yield rest.decode("utf-8-sig", "replace")
 
-    def _check_fields(self, fields: Sequence[str]) -> None:
-        if missing := [name for name in _REQUIRED if name not in fields]:
-            raise UserError(f"{self._name} lacks {', '.join(missing)}; give Zeek's conn.log, with its #fields line")
+    def _take_header(self, names: str) -> None:
+        self._separator = names.removeprefix("ts")[:1] or "\t"
+        self._fields = names.removeprefix(self._separator).replace("id_", "id.").split(self._separator)
+        if not _is_conn(self._fields):
+            missing = ", ".join(sorted(_REQUIRED.difference(self._fields))) or "conn_state and the packet counts"
+            raise UserError(f"{self._name} lacks {missing}; give Zeek's conn.log, with its #fields line")
 
-    def _parse(self, lines: list[str]) -> np.ndarray:
+    def _text_columns(self, lines: list[str]) -> Columns:
+        width, separator = len(self._fields), self._separator
+        whole = [line for line in lines if line.count(separator) == width - 1]
+        cells = separator.join(whole).split(separator) if whole else []
+        return {name: cells[at::width] for at, name in enumerate(self._fields) if name in _REQUIRED | _OPTIONAL}
+
+
+def _is_conn(names: Iterable[str]) -> bool:
+    """dns.log and others have the required columns too, then only columns of their own."""
+    names = set(names)
+    return names >= _REQUIRED and (not names.isdisjoint(_OPTIONAL) or names <= _REQUIRED | {"uid"})
+
+
+def _json_columns(lines: list[str]) -> Columns:
+    rows, is_conn = [], cache(_is_conn)
+    for line in lines:
         try:
-            return _flows(self._tab_columns(lines) if self._fields else self._json_columns(lines))
-        except (ValueError, OSError, OverflowError, AttributeError, RecursionError):
-            if len(lines) > 1:  # halving finds the few bad rows and keeps the rest on the column-wise path
-                return joined([self._parse(lines[: len(lines) // 2]), self._parse(lines[len(lines) // 2 :])])
-            self.unusable += 1
-            return np.zeros(0, FLOW)
-
-    def _tab_columns(self, lines: list[str]) -> Columns:
-        width = len(self._fields)
-        if any(line.count("\t") != width - 1 for line in lines):
-            raise ValueError("a row doesn't match the header")
-        cells = "\t".join(lines).split("\t")
-        return {name: cells[at::width] for at, name in enumerate(self._fields) if name in _REQUIRED + _OPTIONAL}
-
-    def _json_columns(self, lines: list[str]) -> Columns:
-        if len(lines) > 1 and not any(line.startswith("{") for line in lines):
-            self._check_fields([])
-        rows = [json.loads(line) for line in lines]
-        present = set().union(*(row.keys() for row in rows))
-        if len(rows) > 1:
-            self._check_fields(list(present))
-        return {
-            name: [str(row.get(name, "-")) for row in rows] for name in {*_REQUIRED, *present.intersection(_OPTIONAL)}
-        }
+            row = json.loads(line.replace('"id_', '"id.'))  # Log::default_scope_sep = "_"
+        except (ValueError, RecursionError):
+            continue
+        if isinstance(row, dict) and is_conn(tuple(row)):
+            rows.append(row)
+    names = _REQUIRED | _OPTIONAL.intersection(set().union(*rows))
+    return {name: ["-" if (cell := row.get(name)) is None else str(cell) for row in rows] for name in names}
 
 
 def _by_end(parts: list[np.ndarray]) -> np.ndarray:
@@ -126,41 +135,72 @@ def _by_end(parts: list[np.ndarray]) -> np.ndarray:
     return flows.take(np.argsort(flows["end"], kind="stable"))
 
 
-def _numbers(cells: Sequence[str], limit: float) -> np.ndarray:
-    values = np.array(["0" if cell == "-" else cell for cell in cells], np.float64)
-    if not ((values >= 0) & (values <= limit)).all():
-        raise ValueError("a number is out of range")
-    return values
+def _number(cell: str) -> float:
+    try:
+        return 0.0 if cell in _UNSET else float(cell)
+    except ValueError:
+        return np.nan
 
 
-def _times(cells: Sequence[str]) -> np.ndarray:
-    if cells[0].endswith("Z"):  # JSON::TS_ISO8601
-        cells = [str(micros / 1e6) for micros in np.array([cell[:-1] for cell in cells], "M8[us]").astype(np.int64)]
-    if "-" in cells:
-        raise ValueError("a row has no time")
-    return _numbers(cells, record.LAST_TIME)
+def _mac(cell: str) -> float:
+    try:
+        return 0.0 if cell in _UNSET else float(int(cell.replace(":", ""), 16))
+    except (ValueError, OverflowError):
+        return np.nan
+
+
+def _time(cell: str) -> float:
+    try:
+        if "T" in cell:  # JSON::TS_ISO8601
+            moment = datetime.fromisoformat(cell.replace("Z", "+00:00"))
+            return moment.timestamp() if moment.tzinfo else np.nan
+        value = float(cell)
+    except ValueError:
+        return np.nan
+    return value / 1000 if value > 1e11 else value  # JSON::TS_MILLIS
+
+
+def _address(cell: str) -> bytes:
+    try:
+        return pack_address(cell) + b"\1"
+    except (OSError, ValueError):
+        return bytes(_ADDRESS.itemsize)
+
+
+def _protocol(cell: str) -> int:
+    return record.PROTOCOL_NUMBERS.get(cell.upper(), record.UNKNOWN_PROTOCOL)
 
 
 def _flows(columns: Columns) -> np.ndarray:
-    flows = np.zeros(len(columns["ts"]), FLOW)
-    unset = ["-"] * len(flows)
-    flows["start"] = _times(columns["ts"])
-    flows["end"] = np.minimum(flows["start"] + _numbers(columns.get("duration", unset), np.inf), record.LAST_TIME)
+    """The rows that are whole. Cells repeat, so most columns convert each value once."""
+    count = len(columns["ts"])
+    flows, is_whole, unset = np.zeros(count, FLOW), np.ones(count, bool), ["-"] * count
+
+    def numbers(name: str, most: float, convert: Callable[[str], float] | None = None, least: float = 0) -> np.ndarray:
+        if name not in columns:
+            return np.zeros(count)
+        values = np.fromiter(map(convert or cache(_number), columns[name]), np.float64, count)
+        in_range = (values >= least) & (values <= most)
+        is_whole[~in_range] = False
+        return np.where(in_range, values, 0)
+
+    flows["start"] = numbers("ts", record.LAST_TIME, _time)
+    duration = numbers("duration", record.LAST_TIME, _number, -record.LAST_TIME)  # negative if the clock stepped back
+    flows["end"] = np.clip(flows["start"] + duration, flows["start"], record.LAST_TIME)
     flows["emitted"] = np.floor(flows["end"]) + 1
     for side, zeek in (("src", "orig"), ("dest", "resp")):
-        flows[f"{side}_hi"], flows[f"{side}_lo"] = pack_addresses(columns[f"id.{zeek}_h"]).T
-        flows[f"{side}_port"] = _numbers(columns[f"id.{zeek}_p"], 2**16 - 1)
-        flows[f"{side}_packets"] = _numbers(columns.get(f"{zeek}_pkts", unset), 2**32 - 1)
-        flows[f"{side}_bytes"] = _numbers(columns.get(f"{zeek}_ip_bytes", unset), 2**63)
-        if macs := columns.get(f"{zeek}_l2_addr"):
-            flows[f"{side}_mac"] = [int(mac.replace(":", "").strip("-") or "0", 16) for mac in macs]
-    numbers = {name: record.PROTOCOL_NUMBERS.get(name.upper(), record.UNKNOWN_PROTOCOL) for name in {*columns["proto"]}}
-    proto = np.array([numbers[name] for name in columns["proto"]])
-    if "ip_proto" in columns:
-        number = _numbers(columns["ip_proto"], 2**16 - 1)
-        proto = np.where((proto == record.UNKNOWN_PROTOCOL) & (number > 0) & (number < 256), number, proto)
-    is_ipv6 = (flows["src_hi"] != 0) | (flows["dest_hi"] != 0)
+        addresses = np.frombuffer(b"".join(map(cache(_address), columns[f"id.{zeek}_h"])), _ADDRESS)
+        is_whole &= addresses["is_valid"]
+        flows[f"{side}_hi"], flows[f"{side}_lo"] = addresses["hi"], addresses["lo"]
+        flows[f"{side}_port"] = numbers(f"id.{zeek}_p", 2**16 - 1)
+        flows[f"{side}_packets"] = numbers(f"{zeek}_pkts", 2**32 - 1)
+        flows[f"{side}_bytes"] = numbers(f"{zeek}_ip_bytes", 2**63)
+        flows[f"{side}_mac"] = numbers(f"{zeek}_l2_addr", 2**48 - 1, cache(_mac))
+    proto, number = numbers("proto", record.ARP, cache(_protocol)), numbers("ip_proto", 2**16 - 1)
+    proto = np.where((proto == record.UNKNOWN_PROTOCOL) & (number > 0) & (number < 256), number, proto)
+    is_ipv6 = (flows["src_hi"] != 0) | (flows["src_lo"] >> 32 != record.IPV4_PREFIX >> 32)
     flows["proto"] = np.where((proto == record.ICMP) & is_ipv6, record.ICMPV6, proto)
-    flags = np.array(list(map(flags_of, columns.get("conn_state", unset), columns.get("history", unset))))
+    pairs = map(flags_of, columns.get("conn_state", unset), columns.get("history", unset))
+    flags = np.frombuffer(bytes(chain.from_iterable(pairs)), np.uint8).reshape(count, 2)
     flows["src_flags"], flows["dest_flags"] = flags.T * (proto == record.TCP)
-    return flows
+    return flows if is_whole.all() else flows.compress(is_whole)

@@ -20,6 +20,7 @@ FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
 ARP_REQUEST, ARP_REPLY = 1, 2
 
 IPV4_PREFIX = 0xFFFF << 32  # an IPv4 address is stored as ::ffff:a.b.c.d
+_IPV4_BYTES = IPV4_PREFIX.to_bytes(16, "big")[:12]
 
 LAST_TIME = float(2**33)  # the year 2242; later times are damage
 
@@ -63,14 +64,16 @@ FLOW = np.dtype(
 )
 
 
+def pack_address(text: str) -> bytes:
+    """The 16 bytes of an IPv4 or IPv6 address. Raises OSError or ValueError on anything else."""
+    if ":" in text:
+        return socket.inet_pton(socket.AF_INET6, text)
+    return _IPV4_BYTES + socket.inet_pton(socket.AF_INET, text)
+
+
 def pack_addresses(texts: Iterable[str]) -> np.ndarray:
     """(n, 2) high and low halves of IPv4 or IPv6 addresses. Raises OSError on anything else."""
-    prefix = IPV4_PREFIX.to_bytes(16, "big")[:12]
-    packed = b"".join(
-        socket.inet_pton(socket.AF_INET6, text) if ":" in text else prefix + socket.inet_pton(socket.AF_INET, text)
-        for text in texts
-    )
-    return np.frombuffer(packed, ">u8").astype("u8").reshape(-1, 2)
+    return np.frombuffer(b"".join(map(pack_address, texts)), ">u8").astype("u8").reshape(-1, 2)
 
 
 def address_text(hi: int, lo: int) -> str:

@@ -12,6 +12,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from edge_agent.compiled import inlined, kernel, mix, signed
+from edge_agent.flows.community_id import is_one_way
 from edge_agent.flows.record import ACK, ARP, ARP_REQUEST, FIN, FLOW, PACKET, RST, SYN, TCP, UDP, joined
 
 CAPACITY = 1 << 18
@@ -33,7 +34,7 @@ _NO_PACKETS = np.zeros(0, PACKET)
 
 class FlowTable:
     def __init__(self, capacity: int = CAPACITY) -> None:
-        """`capacity` is a power of two."""
+        """`capacity` is a power of two, 8 or more."""
         self._ways = np.zeros(capacity, _WAY)
         self._entries = np.zeros(capacity, FLOW)
         self._active = np.zeros(capacity, np.int32)
@@ -147,7 +148,7 @@ def _clear_counts(flow: np.void) -> None:
 @inlined
 def _began_with_server(flow: np.void) -> bool:
     """For a connection whose handshake wasn't seen, the ports have to tell."""
-    if flow["src_flags"] & SYN or flow["src_port"] >= flow["dest_port"]:
+    if (flow["src_flags"] | flow["dest_flags"]) & SYN or flow["src_port"] >= flow["dest_port"]:
         return False
     answered = flow["dest_packets"] > 0 and flow["dest_flags"] & RST == 0
     return answered or flow["src_port"] < 1024 or (flow["src_port"] < 10000 and flow["dest_port"] >= 32768)
@@ -175,7 +176,7 @@ def _side(flow: np.void, packet: np.void) -> int:
         return 0
     if sender == source and receiver == destination:
         return 1
-    return -1 if sender == destination and receiver == source else 0
+    return -1 if sender == destination and receiver == source and not is_one_way(flow) else 0
 
 
 @inlined
@@ -190,7 +191,7 @@ def _starts_anew(flow: np.void, packet: np.void, side: int) -> bool:
         if side > 0:
             return packet["src_mac"] != flow["src_mac"]
         return packet["flags"] == ARP_REQUEST or (flow["dest_packets"] > 0 and packet["src_mac"] != flow["dest_mac"])
-    return is_dormant and packet["time"] - flow["end"] >= IDLE_TIMEOUT
+    return is_dormant and abs(packet["time"] - flow["end"]) >= IDLE_TIMEOUT
 
 
 @inlined

@@ -1,0 +1,196 @@
+import gzip
+import io
+import lzma
+import random
+import struct
+import zlib
+
+import numpy as np
+import pytest
+
+from edge_agent.capture.files import BATCH_FLOWS, read_flows, stream_flows
+from edge_agent.errors import UserError
+from edge_agent.flows.record import LAST_TIME
+from tests.capture import samples as s
+
+FRAME = bytes(s.ether() / s.V4 / s.DATAGRAM)
+
+
+def frame(port, padding=b""):
+    return FRAME[:34] + struct.pack(">H", port) + FRAME[36:] + padding
+
+
+def packets(count, padding=0, step=0.25):
+    noise = random.Random(1)
+    return [(s.START + number * step, frame(number, noise.randbytes(padding))) for number in range(count)]
+
+
+def pcapng(timed_frames, order="<"):
+    ng = s.Pcapng(order)
+    return ng.section() + ng.interface() + b"".join(ng.packet(int(time * 4) * 250_000, f) for time, f in timed_frames)
+
+
+def named_gzip(content):
+    with gzip.GzipFile("capture.pcap", "wb", fileobj=(out := io.BytesIO())) as file:
+        file.write(content)
+    return out.getvalue()
+
+
+def in_members(compress):
+    return lambda content: b"".join(map(compress, (content[:3], b"", content[3:301], content[301:]))) + bytes(8)
+
+
+def xz(content):
+    return lzma.compress(content, preset=0)
+
+
+PACKINGS = {"plain": bytes, "gzip": named_gzip, "xz": xz, "gzips": in_members(named_gzip), "xzs": in_members(xz)}
+
+
+def seen(flows):
+    return sorted(flows[["src_port", "start"]].tolist())
+
+
+def sent(timed_frames):
+    return [(number, time) for number, (time, _) in enumerate(timed_frames)]
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize("ticks", [10**6, 10**9])
+def test_pcap(read, caplog, order, ticks):
+    assert seen(read(s.pcap(packets(9), order, ticks))) == sent(packets(9))
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("order", "<>")
+@pytest.mark.parametrize(("resolution", "ticks"), [(3, 10**3), (6, 10**6), (9, 10**9), (0x80 | 20, 2**20)])
+def test_pcapng_time_resolution_and_offset(read, order, resolution, ticks):
+    ng = s.Pcapng(order)
+    content = ng.section() + ng.interface(1, resolution, -100) + ng.packet(s.START * ticks + ticks // 4, frame(1))
+    assert seen(read(content)) == [(1, s.START - 99.75)]
+
+
+@pytest.mark.parametrize("orders", ["<>", "><"])
+def test_pcapng_sections_interfaces_and_every_packet_block(read, caplog, orders):
+    one, two = map(s.Pcapng, orders)
+    blocks = [
+        one.section(), one.interface(1, 0), one.interface(101, 3), one.packet(10, frame(1)), one.block(5, "3I", 0, 0, 0),
+        one.obsolete(11_500, frame(2)[14:], interface=1), one.simple(frame(3)), one.block(0xBAD, "I", 1, tail=b"custom"),
+        two.section(), two.interface(101, 0), two.packet(12, frame(4)[14:]), two.interface(1, 0),
+        two.obsolete(13, frame(5), interface=1), two.simple(frame(6)[14:]),
+    ]  # fmt: skip
+    assert seen(read(b"".join(blocks))) == [(1, 10), (2, 11.5), (3, 11.5), (4, 12), (5, 13), (6, 13)]
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("container", [s.pcap, pcapng])
+@pytest.mark.parametrize("packing", PACKINGS)
+def test_a_file_larger_than_every_buffer(read, caplog, container, packing):
+    many = [(time, data + bytes(300)) for time, data in packets(9000)]
+    assert seen(read(PACKINGS[packing](container(many)))) == sent(many)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("packing", PACKINGS)
+@pytest.mark.parametrize("piece", [1, 2, 7, 100])
+def test_standard_input_in_tiny_pieces(read, pipe, caplog, packing, piece):
+    rows = [s.conn_row(number) for number in range(6)]
+    for content in (s.pcap(packets(6)), pcapng(packets(6), ">"), s.conn_log(rows), s.json_log(rows)):
+        pipe(PACKINGS[packing](content), piece)
+        flows = read_flows("-")
+        assert len(flows) == 6
+        assert flows.tolist() == read(content).tolist()
+    assert not caplog.text
+
+
+@pytest.mark.parametrize("packing", ["plain", "gzip"])
+def test_a_pipe_yields_records_before_it_ends(pipe, packing):
+    source = pipe(PACKINGS[packing](s.pcap(packets(200, padding=50))), 100)
+    assert len(next(stream_flows("-")))
+    assert source.tell() < len(source.getvalue()) / 4
+
+
+@pytest.mark.parametrize("container", [s.pcap, pcapng])
+@pytest.mark.parametrize("packing", ["plain", "gzip", "xz"])
+@pytest.mark.parametrize("count", [5, 3000])
+def test_a_cut_capture_is_read_right_up_to_the_cut(read, caplog, container, packing, count):
+    all_packets = packets(count, padding=200)
+    whole, header = PACKINGS[packing](container(all_packets)), len(container([]))
+    unpackers = {"gzip": lambda: zlib.decompressobj(31), "xz": lzma.LZMADecompressor}
+    for cut in (len(whole) // 2, len(whole) * 9 // 10 + 1, len(whole) - 1):
+        caplog.clear()
+        readable = cut if packing == "plain" else len(unpackers[packing]().decompress(whole[:cut]))
+        complete = (readable - header) // (len(container(all_packets[:1])) - header)
+        assert complete and seen(read(whole[:cut])) == sent(all_packets[:complete])
+        assert "cut off" in caplog.text
+
+
+NG = s.Pcapng()
+GOOD = NG.section() + NG.interface() + NG.packet(0, FRAME)
+
+
+@pytest.mark.parametrize(
+    "start",
+    [
+        s.pcap(packets(1)) + struct.pack("<4I", 0, 0, 2**32 - 1, 60),
+        GOOD + struct.pack("<3I", 6, 2**31, 0),
+        GOOD + struct.pack("<3I", 6, 0, 0),
+        GOOD + struct.pack("<3I", 1, 2**32 - 4, 0),
+        GOOD + struct.pack("<3I", 0x0A0D0D0A, 2**30, 0x1A2B3C4D),
+        GOOD + NG.block(6, "5I", 0, 0, 0, 2**31, 60),
+        GOOD + NG.packet(0, FRAME, interface=1),
+        GOOD + NG.section() + NG.simple(FRAME),
+    ],
+    ids=range(8),
+)
+def test_an_impossible_block_is_refused_at_once_and_what_came_before_is_kept(pipe, start):
+    source = pipe(start + bytes(1 << 20), 64)
+    batches = stream_flows("-")
+    assert len(next(batches)) == 1
+    with pytest.raises(UserError, match=r"damaged at byte \d+.*pcapfix"):
+        next(batches)
+    assert source.tell() <= len(start) + 64
+
+
+@pytest.mark.parametrize("compress", [gzip.compress, xz])
+def test_damaged_compression_keeps_what_came_before(saved, compress):
+    batches = stream_flows(saved(compress(s.pcap(packets(3))) + b"this is no further member"))
+    assert len(next(batches)) == 3
+    with pytest.raises(UserError, match="can't be decompressed"):
+        next(batches)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [(b"", "is empty"), (b"hello\n", "not a capture"), (xz(b"hello"), "not a capture"), (s.pcap([])[:10], "header")],
+)
+def test_what_is_no_capture(read, content, message):
+    with pytest.raises(UserError, match=message):
+        read(content)
+
+
+def test_a_missing_file(tmp_path):
+    with pytest.raises(UserError, match="No such file"):
+        read_flows(tmp_path / "absent")
+
+
+def test_a_capture_without_packets(read):
+    assert len(read(s.pcap([]))) == len(read(pcapng([]))) == 0
+
+
+def test_undecoded_packets_are_reported(read, caplog):
+    assert len(read(s.pcap([(1, FRAME), (1, FRAME[:20]), (1, bytes(s.ether(type=0x88CC)))]))) == 1
+    assert "2 of 3 packets are in no flow: 1 cut short, 1 neither IP nor ARP" in caplog.text
+
+
+def test_absurd_times_are_clamped(read):
+    blocks = [NG.section(), NG.interface(1, 0), NG.interface(1, 127, -(2**63))]
+    blocks += [NG.packet(2**64 - 1, frame(1)), NG.packet(5, frame(2), interface=1)]
+    assert seen(read(b"".join(blocks))) == [(1, LAST_TIME), (2, 0)]
+
+
+def test_batches_end_on_whole_seconds(saved):
+    batches = list(stream_flows(saved(s.pcap(packets(3 * BATCH_FLOWS, step=1 / 64)))))
+    edges = np.array([batch["emitted"][[0, -1]] for batch in batches])
+    assert len(batches) > 1 and sum(map(len, batches)) == 3 * BATCH_FLOWS
+    assert (edges[1:, 0] > edges[:-1, 1]).all()

@@ -1,0 +1,135 @@
+import gzip
+import random
+
+import numpy as np
+import pytest
+
+from edge_agent.capture import zeek
+from edge_agent.capture.files import read_flows, stream_flows
+from edge_agent.errors import UserError
+from edge_agent.flows.csv import flow_rows
+from edge_agent.flows.record import ACK, FIN, PSH, RST, SYN
+from tests.capture.samples import A6, B6, MAC_A, START, conn_log, conn_row, json_log
+from tests.shared_data import DATA, needs_data
+
+ROWS = [conn_row(number) for number in range(3)]
+both_forms = pytest.mark.parametrize("form", [conn_log, json_log])
+
+
+@both_forms
+def test_a_row_becomes_a_record(read, form):
+    cells = bytes(flow_rows(read(form([conn_row(orig_l2_addr=MAC_A, resp_l2_addr=None)])))).decode().split(",")
+    assert ",".join(cells[:11]) == "1700000000.250000,1700000001.750000,TCP,192.0.2.1,1024,192.0.2.2,502,6,4,400,300"
+    assert cells[14:] == [str(SYN | ACK | PSH | FIN)] * 2 + [MAC_A, "", "0\n"]
+
+
+def bare(log):
+    return b"".join(line.removeprefix(b"#fields\t") for line in log.splitlines(True)[2:-1])
+
+
+LABELLED = conn_log([conn_row(number, tunnel_parents="-   Malicious   C&C") for number in range(3)])
+SPELLINGS = {
+    "windows": b"\xef\xbb\xbf" + conn_log(ROWS).replace(b"\n", b"\r\n\r\n"),
+    "no last newline": json_log(ROWS).rstrip(),
+    "zeek-cut -m": bare(conn_log(ROWS)),
+    "other separator": conn_log(ROWS).replace(b"\t", b";"),
+    "iot-23": LABELLED.replace(b"tunnel_parents", b"tunnel_parents   label   detailed-label"),
+    "iot-23 bars": bare(LABELLED).replace(b"\t", b"|"),
+    "underscores": conn_log(ROWS).replace(b"id.", b"id_"),
+    "json underscores": json_log(ROWS).replace(b"id.", b"id_"),
+    "iso times": json_log([conn_row(n, ts=f"2023-11-14T22:13:2{n}.250000Z") for n in range(3)]),
+    "milliseconds": json_log([row | {"ts": int(row["ts"] * 1000)} for row in ROWS]),
+    "several headers": conn_log(ROWS[:1]) + conn_log([dict(reversed(row.items())) for row in ROWS[1:]]),
+}
+
+
+@pytest.mark.parametrize("spelling", SPELLINGS)
+def test_other_spellings_give_the_same_records(read, caplog, spelling):
+    assert read(SPELLINGS[spelling]).tolist() == read(conn_log(ROWS)).tolist()
+    assert not caplog.text
+
+
+@both_forms
+def test_optional_columns_may_be_missing(read, form):
+    (flow,) = read(form([dict(list(conn_row().items())[:7])]))
+    assert flow[["start", "end", "src_packets", "src_flags"]].item() == (START + 0.25, START + 0.25, 0, 0)
+
+
+@both_forms
+def test_rows_without_packets_or_duration_are_kept(read, form):
+    rows = [conn_row(orig_pkts=0, resp_pkts=0, duration=None, history=None, conn_state="REJ"), conn_row(1, duration=-3)]
+    flows = read(form(rows))
+    assert flows[["src_packets", "src_flags", "dest_flags"]][0].item() == (0, SYN, RST)
+    assert len(flows) == 2 and (flows["start"] == flows["end"]).all()
+
+
+@both_forms
+def test_protocols(read, form):
+    rows = [
+        conn_row(0, proto="unknown_transport", ip_proto=89),
+        conn_row(1, proto="unknown_transport", ip_proto=65535),
+        conn_row(2, proto="udp", ip_proto=None),
+        conn_row(3, proto="icmp", ip_proto=1),
+        conn_row(4, proto="icmp", ip_proto=58, id_orig_h=A6, id_resp_h=B6),
+        conn_row(5, proto="icmp", ip_proto=None, id_orig_h="::1", id_resp_h="::1"),
+    ]
+    assert read(form(rows))[["proto", "src_flags"]].tolist() == [(number, 0) for number in (89, 255, 17, 1, 58, 58)]
+
+
+def test_rows_come_out_in_the_order_in_which_they_ended(pipe):
+    noise = random.Random(1)
+    written = sorted(range(6000), key=lambda number: number + noise.uniform(0, 300))
+    ages = [noise.randrange(20_000) for _ in written]
+    pipe(conn_log([conn_row(ts=START + n - age, duration=age) for n, age in zip(written, ages, strict=True)]), 20_000)
+    batches = list(stream_flows("-"))
+    assert len(batches) > 2
+    assert np.concatenate(batches)["end"].tolist() == list(range(START, START + 6000))
+
+
+DAMAGE = [
+    {"ts": None}, {"ts": "soon"}, {"ts": -1}, {"ts": 1e300}, {"ts": "2023-11-14T22:13:20"}, {"duration": "nan"},
+    {"id_orig_h": "camera"}, {"id_resp_h": "1.2.3.4\0"}, {"id_resp_p": 65536}, {"orig_pkts": -1}, {"orig_pkts": [1]},
+    {"resp_ip_bytes": 10**30},
+]  # fmt: skip
+
+
+@both_forms
+def test_damaged_rows_are_counted_and_their_neighbours_kept(read, caplog, form):
+    rows = [conn_row(**change) for change in DAMAGE] + ROWS
+    flows = read(form(rows) + b'half\ta row\n[1]\n{}\n{"ts": 1\n' + b"[" * 100_000 + b"\n\xff\xfe\n")
+    assert flows.tolist() == read(form(ROWS)).tolist()
+    assert f"left out {len(DAMAGE) + 6} of {len(DAMAGE) + 9} rows" in caplog.text
+
+
+@both_forms
+def test_damage_causes_no_second_pass(read, monkeypatch, form):
+    converted, convert = [], zeek._flows
+    monkeypatch.setattr(zeek, "_flows", lambda columns: converted.append(len(columns["ts"])) or convert(columns))
+    assert len(read(form([conn_row(n, **({"orig_pkts": f"x{n}"} if n % 10 else {})) for n in range(2000)]))) == 200
+    assert converted == [2000]
+
+
+@both_forms
+def test_another_zeek_log_is_refused(read, form):
+    with pytest.raises(UserError, match=r"conn\.log"):
+        read(form([dict(list(conn_row().items())[:7], query="example.org")]))
+
+
+@pytest.mark.parametrize("tail", [b"#fields\tts\tname\n", bytes(3 << 20)], ids=["other log", "endless line"])
+def test_rows_before_a_refusal_are_kept(saved, tail):
+    batches = stream_flows(saved(conn_log(ROWS) + tail))
+    assert len(next(batches)) == 3
+    with pytest.raises(UserError, match=r"lacks id\.orig_h|line of over 1 MiB"):
+        next(batches)
+
+
+def test_a_cut_gzip_is_read_up_to_the_cut(read, caplog):
+    assert len(read(gzip.compress(conn_log(ROWS))[:-9])) == 3
+    assert "cut off" in caplog.text
+
+
+@needs_data
+def test_every_row_of_iot_23_is_read(caplog):
+    counts = [len(read_flows(path)) for path in (DATA / "tables" / "iot-23").glob("*conn.log*")]
+    assert sum(counts) == 31_017
+    assert not caplog.text
