@@ -45,7 +45,7 @@ class Decompressed(io.BufferedIOBase):
     def _decompress(self, size: int) -> bytes:
         try:
             data, self._input = self._member.decompress(self._input, size), b""
-        except (igzip_lib.IsalError, lzma.LZMAError) as error:
+        except (igzip_lib.IsalError, lzma.LZMAError) as error:  # type: ignore[misc]  # isal's stub is wrong
             raise UserError(f"{self._name} can't be decompressed ({error}); copy it again") from error
         if self._member.eof:
             self._member, self._input = None, self._member.unused_data

@@ -79,7 +79,7 @@ class ZeekReader:
     def _runs_of_lines(self) -> Iterator[list[str]]:
         """Data lines that share the current header."""
         for text in self._chunks():
-            for index, part in enumerate(_HEADER.split("\n" + text.replace("\r", ""))):
+            for index, part in enumerate(_HEADER.split("\n" + text.replace("\r", "\n"))):
                 if index % 2:
                     self._take_header(part)
                 elif lines := [line for line in part.split("\n") if line.strip() and line[0] != "#"]:

@@ -74,8 +74,8 @@ def test_pcapng_time_resolution_and_offset(read, order, resolution, ticks):
 def test_pcapng_sections_interfaces_and_every_packet_block(read, caplog, orders):
     one, two = map(s.Pcapng, orders)
     blocks = [
-        one.section(), one.interface(1, 0), one.interface(101, 3), one.packet(10, frame(1)), one.block(5, "3I", 0, 0, 0),
-        one.obsolete(11_500, frame(2)[14:], interface=1), one.simple(frame(3)), one.block(0xBAD, "I", 1, tail=b"custom"),
+        one.section(), one.interface(1, 0), one.interface(101, 3), one.packet(10, frame(1)), one.block(5, "I", 0),
+        one.obsolete(11_500, frame(2)[14:], interface=1), one.simple(frame(3)), one.block(0xBAD, "I", 1, tail=b"own"),
         two.section(), two.interface(101, 0), two.packet(12, frame(4)[14:]), two.interface(1, 0),
         two.obsolete(13, frame(5), interface=1), two.simple(frame(6)[14:]),
     ]  # fmt: skip

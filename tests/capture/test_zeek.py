@@ -30,6 +30,7 @@ def bare(log):
 LABELLED = conn_log([conn_row(number, tunnel_parents="-   Malicious   C&C") for number in range(3)])
 SPELLINGS = {
     "windows": b"\xef\xbb\xbf" + conn_log(ROWS).replace(b"\n", b"\r\n\r\n"),
+    "carriage returns": conn_log(ROWS).replace(b"\n", b"\r"),
     "no last newline": json_log(ROWS).rstrip(),
     "zeek-cut -m": bare(conn_log(ROWS)),
     "other separator": conn_log(ROWS).replace(b"\t", b";"),
