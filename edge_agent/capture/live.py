@@ -29,6 +29,7 @@ RING_BYTES = _BLOCK_SIZE * _BLOCKS
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _TPACKET_V3, _ATTACH_FILTER = 263, 5, 6, 10, 2, 26
 _OUTGOING, _ETHER, _LOOPBACK, _RADIOTAP = 4, 1, 772, 803
 _GET_FLAGS, _RUNNING, _IGNORE_OUTGOING = 0x8913, 0x40, 23
+_RAW_IP = 101  # the link type of a tunnel, for which scapy has no class
 
 Frames = Iterator[tuple[np.ndarray, np.ndarray]]
 
@@ -64,7 +65,7 @@ class SocketCapture:
             ) from error
         except (OSError, ValueError, Scapy_Exception) as error:
             raise UserError(f"can't capture on {interface}: {error}; check that the interface is up") from error
-        self._link_layer = first_layer(conf.l2types.layer2num.get(getattr(self._scapy, "LL", Ether), -1))
+        self._link_layer = first_layer(conf.l2types.layer2num.get(getattr(self._scapy, "LL", Ether), _RAW_IP))
         if sys.platform == "linux" and interface == "lo":  # which shows each packet twice
             with suppress(OSError):  # before Linux 4.20
                 self._scapy.ins.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)

@@ -140,7 +140,8 @@ class Agent:
         self._alerts += len(events)
         # Queued first, then journalled, then shown: whatever was shown survives a kill.
         self._send(events)
-        self._memory.note(seen, scores, cases, alerts)
+        if self._pipeline.is_watching:
+            self._memory.note(seen, scores, cases, alerts)
         self._write(lambda: self._memory.save_incidents(self._pipeline.tracker))
         self._show(events)
 

@@ -66,7 +66,7 @@ class Memory:
             entry.case = case
             entry.alerts.append(alert)
         if len(seen):
-            self.timeline.add(seen["flow"]["emitted"], scores)
+            self.timeline.add(seen["flow"]["end"], scores)
             self._keep_flows(seen, cases)
         for case, alert in alerts:
             if alert["incident"]["state"] == "close":

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_agent.errors import UserError
-from edge_agent.incidents.alerts import Event, incident_name
+from edge_agent.incidents.alerts import Event, eve_time, incident_name
 from edge_agent.incidents.tracker import Case
 from edge_agent.inference.scorer import Detector
 from edge_agent.site.archive import read_archive, write_archive
@@ -28,6 +28,13 @@ class Entry:
     flows: Sample = field(default_factory=lambda: Sample(limit=MAX_FLOWS))
     saved: tuple[int, float] = (0, 0.0)  # the case's flows and last time, as on disk
     saved_at: float = 0.0
+
+    @property
+    def current(self) -> Event:
+        """The latest alert, with what the incident has grown to since."""
+        alert, case = self.alerts[-1], self.case
+        grown = {"start": eve_time(case.start), "end": eve_time(case.end), "flows": case.flows, "score": case.peak}
+        return alert | {"incident": alert["incident"] | grown}
 
 
 class Journal:

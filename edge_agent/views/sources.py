@@ -19,7 +19,7 @@ def file_report(path: Path, detector: Detector, profile: Profile | None, policy:
     analysis, devices, timeline, alerts = Analysis(detector, profile, policy), Devices(), Timeline(), []
     for step in analysis.run(observations(path)):
         devices.add(step.seen)
-        timeline.add(step.seen["flow"]["emitted"], step.scores)
+        timeline.add(step.seen["flow"]["end"], step.scores)
         alerts += step.alerts
     if not analysis.pipeline.is_watching:
         raise UserError(f"{path} holds no flows, so there is nothing to report; give a capture of IP traffic")
@@ -33,6 +33,6 @@ def state_report(state: StateFolder, false_alerts_per_day: float) -> str:
     devices = Devices()
     for seen in (profile.normal, learner.fresh.arrays()[0]):
         devices.add(seen)
-    alerts = [alert for entry in Journal(state.incidents).entries() for alert in entry.alerts]
+    alerts = [entry.current for entry in Journal(state.incidents).entries()]
     title = state.read_status().get("sensor", str(state.path))
     return render_report(title, devices.rows(), timeline.rows(), profile.threshold(false_alerts_per_day), alerts)

@@ -3,15 +3,23 @@ from dataclasses import replace
 
 import pytest
 
-from edge_agent.inference.bundle import Bundle
-from tests.live.simulation import NORMAL, Simulation, recorded
+from edge_agent.inference.backends import load_detector
+from edge_agent.inference.bundle import DEFAULT, Bundle
+from edge_agent.offline import calibrate_on
+from edge_agent.site.folder import StateFolder
+from tests.live.simulation import NORMAL, Simulation
 
 
 @pytest.fixture(scope="session")
 def learned(tmp_path_factory):
-    """A state folder whose agent has watched the demo's plant for four minutes."""
-    sim = Simulation(tmp_path_factory.mktemp("learned"))
-    sim.run(245, recorded(NORMAL))
+    """A state folder with a profile of the demo's four normal minutes, and its backup."""
+    folder, profile = (
+        StateFolder(tmp_path_factory.mktemp("learned")),
+        calibrate_on(load_detector(DEFAULT), [NORMAL], 100),
+    )
+    for _ in range(2):
+        folder.save_profile(profile, is_undoable=False)
+    sim = Simulation(folder.path)
     sim.agent.close()
     return sim.state.path
 

@@ -2,6 +2,7 @@
 
 import shutil
 import threading
+from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
@@ -9,14 +10,17 @@ import pytest
 
 from edge_agent.incidents.mute import Rule
 from edge_agent.live import keeper, shedding, tap
+from edge_agent.live.memory import read_progress
 from edge_agent.site.folder import StateFolder, stamp
 from edge_agent.site.learner import Schedule
+from edge_agent.views.sources import state_report
 from tests.broker import wait_for
 from tests.commands.cli import edge, error_of, events_in, openings, subjects
 from tests.live.simulation import ATTACKS, NORMAL, START, Link, Simulation, recorded, syns
 
 CAMERA, METER, PLC, BROKER = (f"192.168.77.{host}" for host in (50, 41, 21, 10))
 LATER = START + 300
+REFIT_SOON = Schedule(refine_seconds=290)
 
 
 def scan(source=CAMERA, victim=PLC):
@@ -115,25 +119,34 @@ def test_a_stalled_scorer_costs_counted_flows_not_memory(state):
     assert subjects(sim.events) == [BROKER]
 
 
+def test_the_report_shows_how_far_an_open_incident_has_grown(state):
+    sim = restarted(state)
+    sim.run(8, scan())
+    sim.agent.close()
+    assert [alert["incident"]["flows"] < 300 for alert in sim.alerts] == [True]
+    assert "over 300 flows" in state_report(sim.state, 1.0)
+
+
 def test_a_muted_device_is_neither_reported_nor_learned(state):
-    sim = restarted(state, mute=[Rule.parse(f"device={CAMERA},peer={PLC}")])
-    sim.run(200, recorded(NORMAL, last=200), scan(), scan(METER, BROKER))
+    sim = restarted(state, mute=[Rule.parse(f"device={CAMERA},peer={PLC}")], schedule=REFIT_SOON)
+    sim.run(60, recorded(NORMAL, last=60), scan(), scan(METER, BROKER))
     assert subjects(sim.events) == [METER]
     sim.agent.close()
+    assert sim.state.load_profile().age >= REFIT_SOON.refine_seconds
     sim = restarted(state, sim.link.time())
     sim.run(6, scan())
     assert subjects(sim.events) == [CAMERA]
 
 
 def test_accept_and_restore_take_effect_without_a_restart(state):
-    sim = restarted(state)
+    sim = restarted(state, schedule=REFIT_SOON)
     sim.run(20, scan())
     [alert] = openings(sim.events)
     edge("accept", alert["incident"]["id"][:8], "--state", state)
     sim.run(3)
     assert sim.alerts[-1]["incident"]["state"] == "close"
     accepted = stamp(sim.state.profile)
-    sim.run(200, recorded(NORMAL, last=200))
+    sim.run(60, recorded(NORMAL, last=60))
     assert stamp(sim.state.profile) != accepted  # a refit, which must keep what was accepted and not be undone
     sim.link.stride = 100
     sim.run(3600)
@@ -206,12 +219,13 @@ def test_no_flow_is_lost_with_a_refit(state, monkeypatch, mishap):
         return learn(detector, profile, more, windows)
 
     monkeypatch.setattr(keeper, "learn", slow_learn)
-    sim = restarted(state)
+    sim = restarted(state, schedule=REFIT_SOON)
     sim.link.play(recorded(NORMAL))
     wait_for(lambda: sim.turn() or sim.agent.is_refitting)
     wait_for(lambda: taken)
     monkeypatch.undo()
-    if mishap == "killed":
+    if mishap == "killed":  # which costs only the flows since the last save
+        taken[0] = read_progress(folder.progress, REFIT_SOON, 1)[0].fresh.arrays()[0]["flow"]["start"]
         for _ in range(60):
             sim.turn()
         sim = restarted(state, sim.link.time())
@@ -221,13 +235,14 @@ def test_no_flow_is_lost_with_a_refit(state, monkeypatch, mishap):
             if mishap == "editing":
                 sim.run(3)
             profile = folder.load_profile()
-            folder.save_profile(type(profile)(**{**vars(profile), "accepted": (7,)}))
+            folder.save_profile(replace(profile, accepted=(7,)))
     sim.run(2)
     assert sim.health == (["update_refused"] if mishap == "fails" else [])
-    sim.link.stride = 10
-    sim.run(480, recorded(NORMAL), recorded(NORMAL, first=-240))
-    profile = folder.load_profile()
-    assert np.isin(taken[0], profile.normal["flow"]["start"]).mean() > (0.6 if mishap == "killed" else 0.95)
+    sim.agent.close()
+    profile, (learner, _) = folder.load_profile(), read_progress(folder.progress, REFIT_SOON, 1)
+    kept = np.concatenate([seen["flow"]["start"] for seen in (profile.normal, learner.fresh.arrays()[0])])
+    assert len(taken[0]) > 50
+    assert np.isin(taken[0], kept).all()
     assert profile.accepted == ((7,) if mishap in ("replaced", "editing") else ())
 
 

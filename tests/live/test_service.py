@@ -12,7 +12,9 @@ from pathlib import Path
 
 import pytest
 
+from edge_agent.live.memory import read_progress
 from edge_agent.site.folder import StateFolder
+from edge_agent.site.learner import Schedule
 from tests.broker import Mosquitto, wait_for
 from tests.commands.cli import EDGE_AGENT, edge, error_of, events_in, openings, subjects
 from tests.live.test_agent import seconds
@@ -101,18 +103,17 @@ def send_udp(net, host, address, datagrams=5):
 
 
 def learned_flows(state):
-    from edge_agent.live.memory import read_progress
-    from edge_agent.site.learner import Schedule
-
     return read_progress(state / "progress.npz", Schedule(), 1)[0].fresh.arrays()[0]["flow"]
 
 
 def test_it_learns_and_a_subscriber_gets_one_incident_for_a_scan(tmp_path):
     state, capture = tmp_path / "state", tmp_path / "seen.pcap"
-    with Testbed(speed=7) as bed:
+    with Testbed(speed=12) as bed:
         subscriber = subscribe(bed)
-        calibrate = Running(bed, "sensor", *EDGE_AGENT, "calibrate", "--iface", "br0", "--state", tmp_path / "other")
-        agent = start(bed, state, "--metrics", 9100, mqtt=bed.mqtt_url)
+        enough = ("--windows", 300)  # for several records of each lasting connection
+        other = ("--iface", "br0", "--state", tmp_path / "other", *enough)
+        calibrate = Running(bed, "sensor", *EDGE_AGENT, "calibrate", *other)
+        agent = start(bed, state, *enough, "--metrics", 9100, mqtt=bed.mqtt_url)
         assert "learning (" in edge("status", "--state", state).stdout
         second = bed.run("sensor", *EDGE_AGENT, "--iface", "br0", "--state", state, check=False)
         assert "another agent is using" in error_of(second)
@@ -125,13 +126,13 @@ def test_it_learns_and_a_subscriber_gets_one_incident_for_a_scan(tmp_path):
 
         scrape = "import urllib.request as r; print(r.build_opener(r.ProxyHandler({})).open('http://127.0.0.1:9100/metrics').read())"
         assert "cda_adn_open_incidents 1.0" in bed.run("sensor", sys.executable, "-ISc", scrape).stdout
-        assert "192.168.77.50" in edge("report", "--state", state).stdout
+        assert "ip.addr == 192.168.77.50" in edge("report", "--state", state).stdout
         from_file = events_in(edge("--read", capture, "--state", tmp_path / "other").stdout)
         agent.stop()
         wait_for(lambda: subscriber.events == [event for event in agent.events if "alert" in event])
         [alert] = openings(subscriber.events)
-    assert subjects([alert]) == [bed.address("camera")]
-    assert bed.address("camera") in subjects(from_file)
+    from_file = [event for event in from_file if event["src_ip"] != bed.address("sensor")]  # the agent's own MQTT
+    assert subjects([alert]) == subjects(from_file) == [bed.address("camera")]
     assert seconds(alert["timestamp"]) - seconds(alert["incident"]["start"]) <= 5
     assert (status_of(state)["state"], status_of(state)["counters"]["kernel_drops"]) == ("stopped", 0)
 
