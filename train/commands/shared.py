@@ -13,7 +13,7 @@ PATH = click.Path(path_type=Path)
 
 def option(flag: str, *names: str, **settings: Any) -> Any:
     """An option that is also a CDA_ADN_* variable."""
-    variable = "CDA_ADN_" + flag.removeprefix("--").upper().replace("-", "_")
+    variable = "CDA_ADN_" + flag.split("/")[0].removeprefix("--").upper().replace("-", "_")
     return click.option(flag, *names, **{"envvar": variable, "show_envvar": True, **settings})
 
 

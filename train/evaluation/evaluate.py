@@ -1,0 +1,31 @@
+"""One model on one set of labelled traffic: a flow study of one method, and a plot of its latents."""
+
+from dataclasses import replace
+from pathlib import Path
+
+import edge_agent
+from edge_agent.capture.files import read_flows
+from train.checkpoint import Checkpoint
+from train.evaluation.compare import Bench, CdaAdn, FlowStudy
+from train.evaluation.latents import plot_latents
+from train.evaluation.ours import detector_of, profile_for
+from train.evaluation.traffic import split
+from train.studies.results import run_cells, write_report
+
+_ANOTHER_NETWORK = Path(edge_agent.__file__).parent / "demo" / "normal.pcap.gz"
+
+
+def evaluate(study: FlowStudy, output: Path) -> str:
+    """Writes the report under `output` and returns its Markdown."""
+    (method,), (target,), seed = study.methods.values(), study.datasets.values(), study.seeds[0]
+    assert isinstance(method, CdaAdn)
+    bench = Bench(study, output, Path(), Path())
+    report = write_report(run_cells(bench.cells(), output), output, study.model_dump(mode="json"))
+
+    traffic = bench.traffic(target)
+    parts = split(traffic, target, seed)
+    model = bench.adapted(method, bench.start(method, traffic), parts, seed)
+    unadapted = detector_of(replace(model, target=None) if isinstance(model, Checkpoint) else model)
+    source = max(bench.source, key=len) if study.source else read_flows(_ANOTHER_NETWORK)
+    plot_latents(unadapted, source, profile_for(model, parts, method.trust), parts, output / "plots" / "latents.png")
+    return report

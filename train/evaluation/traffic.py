@@ -1,0 +1,139 @@
+"""Labelled traffic, and its split into K calibration windows and the windows that are judged."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+from pydantic import PositiveInt
+
+from edge_agent.capture.files import read_flows
+from edge_agent.errors import UserError
+from edge_agent.features.activity import Activity
+from edge_agent.flows.record import joined
+from edge_agent.site.calibrate import MIN_FLOWS
+from train.evaluation.truth import IGNORE, labels_of, truth_of
+from train.inputs import read_inputs
+from train.studies.config import Settings, Share
+from train.studies.results import fingerprint
+from train.tables import ColumnMapping, read_table
+
+_VALIDATE_EVERY = 5
+_ADDRESSES = ("src_hi", "src_lo", "dest_hi", "dest_lo", "src_mac", "dest_mac")
+
+
+class Protocol(Settings):
+    window: PositiveInt = 128  # flows
+    windows: PositiveInt = 100  # K
+    take: Literal["spread", "first"] = "spread"
+    judge_on: Literal["test", "validation"] = "test"
+    quantile: Share = 0.95  # of held-out calibration scores: the threshold
+
+
+@dataclass(frozen=True)
+class Recording:
+    flows: np.ndarray  # FLOW
+    labels: np.ndarray  # each flow's attack, "" or IGNORE
+
+
+@dataclass(frozen=True)
+class Traffic:
+    tests: list[Recording]
+    normal: np.ndarray | None = None  # FLOWs recorded apart; without them, calibration takes rows out of the tests
+
+    def fingerprint(self) -> str:
+        flows = [test.flows for test in self.tests] + ([] if self.normal is None else [self.normal])
+        return fingerprint(*columns_of(flows), *(test.labels for test in self.tests))
+
+
+@dataclass(frozen=True)
+class Split:
+    calibration: np.ndarray  # FLOWs, all normal
+    tests: list[np.ndarray]  # the OBSERVATIONs to judge, by recording
+    labels: np.ndarray  # of the tests' flows, end to end
+    window_of: np.ndarray  # rises with the flows
+    window: int
+
+
+def columns_of(recordings: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """For a fingerprint: the padding between a record's fields may hold anything."""
+    return [flows[name] for flows in recordings for name in flows.dtype.names or ()]
+
+
+def read_traffic(path: Path, columns: ColumnMapping | None = None, blank_addresses: bool = False) -> Traffic:
+    """A labelled table, a capture beside its truth file, or a folder with normal.* and test-* files."""
+    if path.is_dir():
+        normal = read_inputs(sorted(path.glob("normal.*")), columns)
+        tests = [test for test in sorted(path.glob("test-*")) if test != truth_of(test)]
+        if not normal or not tests:
+            raise UserError(f"{path} lacks a normal.* file or test-* files; docs/evaluation.md describes the folder")
+        traffic = Traffic([_read_capture(test) for test in tests], joined(list(normal.values())))
+    else:
+        traffic = Traffic([_read_capture(path) if truth_of(path).exists() else _read_table(path, columns)])
+    if blank_addresses:
+        for flows in [test.flows for test in traffic.tests] + ([] if traffic.normal is None else [traffic.normal]):
+            for name in _ADDRESSES:
+                flows[name] = 0
+    return traffic
+
+
+def _read_capture(path: Path) -> Recording:
+    if not len(flows := read_flows(path)):
+        raise UserError(f"{path} has no flows; leave it out")
+    return Recording(flows, labels_of(flows, truth_of(path)) if truth_of(path).exists() else np.full(len(flows), ""))
+
+
+def _read_table(path: Path, columns: ColumnMapping | None) -> Recording:
+    table = read_table(path, columns)
+    if table.attack is None:
+        raise UserError(f"{path} has no labels; add a label column, or the truth file {truth_of(path).name}")
+    return Recording(table.flows, np.where(table.attack, table.classes, ""))
+
+
+def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
+    """Every fifth window is for validation whatever the seed, so no choice made there has seen a test label."""
+    size, random = protocol.window, np.random.default_rng(seed)
+    counts = [-(-len(test.flows) // size) for test in traffic.tests]
+    firsts = np.cumsum(counts) - counts
+    windows = [first + np.arange(len(test.flows)) // size for first, test in zip(firsts, traffic.tests, strict=True)]
+    window_of, labels = np.concatenate(windows), np.concatenate([test.labels for test in traffic.tests])
+    if traffic.normal is None:
+        clean = np.flatnonzero(np.bincount(window_of, labels == "") == size)
+        taken = _taken(clean, min(protocol.windows, len(clean) // 2), protocol, random)
+        is_taken, flows = np.isin(window_of, taken), joined([test.flows for test in traffic.tests])
+        is_validation = window_of % _VALIDATE_EVERY == _VALIDATE_EVERY - 1
+        is_judged = ~is_taken & (is_validation == (protocol.judge_on == "validation"))
+        calibration = _spliced(flows, is_taken)
+        tests = [Activity().observe(_spliced(flows, ~is_taken)).compress(is_judged[~is_taken])]
+        window_of, labels = window_of[is_judged], labels[is_judged]
+    elif protocol.judge_on == "validation":
+        raise UserError('a folder of captures has no validation windows; set judge_on = "test", or use a table')
+    else:
+        own = np.arange(len(traffic.normal)) // size
+        taken = _taken(np.unique(own), min(protocol.windows, own[-1] + 1), protocol, random)
+        calibration = _spliced(traffic.normal, np.isin(own, taken))
+        tests = [Activity().observe(test.flows) for test in traffic.tests]
+    if len(calibration) < 2 * MIN_FLOWS:
+        raise UserError(
+            f"calibration needs {2 * MIN_FLOWS} normal flows and its windows of {size} have {len(calibration)}; "
+            "give more normal traffic, or change the number or size of the windows"
+        )
+    if (labels == IGNORE).all():
+        raise UserError("no flow is left to judge; give more labelled traffic")
+    return Split(calibration, tests, labels, window_of, size)
+
+
+def _taken(windows: np.ndarray, count: int, protocol: Protocol, random: np.random.Generator) -> np.ndarray:
+    if protocol.take == "first" or not count:
+        return windows[:count]
+    return np.array([random.choice(stretch) for stretch in np.array_split(windows, count)])
+
+
+def _spliced(flows: np.ndarray, is_kept: np.ndarray) -> np.ndarray:
+    """Cuts out the time of the other flows with them, so that rates stay as they were."""
+    cut = np.cumsum(np.diff(flows["emitted"], prepend=flows["emitted"][0]) * ~is_kept)[is_kept]
+    kept = flows.compress(is_kept)
+    for name in ("start", "end", "emitted"):
+        kept[name] -= cut
+    return kept
