@@ -1,5 +1,6 @@
 """`edge-train evaluate`, `compare` and `select-features`."""
 
+import logging
 from pathlib import Path
 from typing import Any
 
@@ -33,7 +34,7 @@ _blank = option("--blank-addresses", is_flag=True, help="Hide all addresses, in 
 @_windows
 @_take
 @_blank
-@option("--trust", is_flag=True, help="Take all calibration flows for normal, and trim none that look like attacks.")
+@option("--vetted", is_flag=True, help="Take all calibration flows for normal, and trim none that look like attacks.")
 @option("--seeds", type=_COUNT, default=5, show_default=True, help="Runs to average.")
 @_config
 def evaluate(
@@ -41,7 +42,7 @@ def evaluate(
     output: Path,
     model: Path | None,
     source: list[Path],
-    trust: bool,
+    vetted: bool,
     seeds: int,
     file: Path | None,
     **protocol: Any,
@@ -57,7 +58,7 @@ def evaluate(
         datasets={
             traffic.resolve().name.split(".")[0]: Target(path=traffic, columns=load_config(file).columns, **protocol)
         },
-        methods={"CDA-ADN": CdaAdn(model=model, stage_two=bool(source), trust=trust)},
+        methods={"CDA-ADN": CdaAdn(model=model, stage_two=bool(source), vetted=vetted)},
     )
     click.echo(evaluate(study, output))
 
@@ -72,6 +73,8 @@ def compare(config: Path, data: Path, output: Path) -> None:
     from train.studies import outliers, supervised
     from train.studies.config import load_study
 
+    for module in ("fit", "adapt", "progress"):  # each epoch of each cell would bury the progress bar
+        logging.getLogger(f"train.{module}").setLevel(logging.WARNING)
     kinds = {"flows": flows.FlowStudy, "outliers": outliers.OutlierStudy, "supervised": supervised.SupervisedStudy}
     match study := load_study(config, kinds):
         case flows.FlowStudy():

@@ -30,7 +30,7 @@ from train.fit import fit
 from train.inputs import read_inputs
 from train.studies.config import Seeds, Settings
 from train.studies.metrics import Outcome
-from train.studies.results import Cell, fingerprint, run_cells, write_report
+from train.studies.results import Cell, fingerprint, markdown_table, run_cells, write_report
 from train.tables import ColumnMapping
 
 
@@ -40,7 +40,7 @@ class CdaAdn(Settings):
     config: Path | None = None  # trains a model on the source for each seed
     settings: dict[str, Any] = Field(default_factory=dict)  # changes to `config`
     stage_two: bool = False  # tunes the heads as `edge-train adapt` does, in place of the agent's closed form
-    trust: bool = False
+    vetted: bool = False
     network: bool = True
     threshold: Literal["source", "target"] = "source"  # under the published scoring
 
@@ -101,7 +101,16 @@ class Bench:
     def traffic(self, target: Target) -> Traffic:
         return self._read(self._data / target.path, target.columns, target.blank_addresses)
 
-    def cells(self) -> list[Cell]:
+    def report(self) -> str:
+        outcomes, sizes = run_cells(self._cells(), self._output), {}
+        for (dataset, _), seeds in outcomes.items():
+            first = next(iter(seeds.values()))
+            counts = (first.notes["calibration_flows"], (~first.attack).sum(), first.attack.sum())
+            sizes[dataset] = [dataset, *(f"{count:,}" for count in counts)]
+        table = markdown_table(["Data", "Calibration flows", "Judged, normal", "Judged, attacks"], sizes.values())
+        return write_report(outcomes, self._output, self._study.model_dump(mode="json"), f"## Sizes\n\n{table}")
+
+    def _cells(self) -> list[Cell]:
         cells, study = [], self._study
         for name, target in study.datasets.items():
             if unknown := set(target.methods or ()) - set(study.methods):
@@ -160,7 +169,7 @@ class Bench:
     def _fitted(self, method: CdaAdn, start: Model | Config, parts: Split, seed: int) -> Fitted:
         model = self.adapted(method, start, parts, seed)
         model = model if method.network else without_network(detector_of(model))
-        profile = profile_for(model, parts, method.trust)
+        profile = profile_for(model, parts, method.vetted)
         return fitted_cda_adn(detector_of(model), profile, parts.window, method.threshold == "source")
 
 
@@ -171,5 +180,4 @@ def _trial(fit_to: Callable[[Split, int], Fitted], traffic: Traffic, target: Tar
 
 def run(config: FlowStudy, output: Path, data: Path = Path(), folder: Path = Path()) -> str:
     """Writes the report under `output` and returns its Markdown. Models and configs are relative to `folder`."""
-    outcomes = run_cells(Bench(config, output, data, folder).cells(), output)
-    return write_report(outcomes, output, config.model_dump(mode="json"))
+    return Bench(config, output, data, folder).report()

@@ -10,7 +10,6 @@ from train.evaluation.compare import Bench, CdaAdn, FlowStudy
 from train.evaluation.latents import plot_latents
 from train.evaluation.ours import detector_of, profile_for
 from train.evaluation.traffic import split
-from train.studies.results import run_cells, write_report
 
 _ANOTHER_NETWORK = Path(edge_agent.__file__).parent / "demo" / "normal.pcap.gz"
 
@@ -20,12 +19,12 @@ def evaluate(study: FlowStudy, output: Path) -> str:
     (method,), (target,), seed = study.methods.values(), study.datasets.values(), study.seeds[0]
     assert isinstance(method, CdaAdn)
     bench = Bench(study, output, Path(), Path())
-    report = write_report(run_cells(bench.cells(), output), output, study.model_dump(mode="json"))
+    report = bench.report()
 
     traffic = bench.traffic(target)
     parts = split(traffic, target, seed)
     model = bench.adapted(method, bench.start(method, traffic), parts, seed)
     unadapted = detector_of(replace(model, target=None) if isinstance(model, Checkpoint) else model)
     source = max(bench.source, key=len) if study.source else read_flows(_ANOTHER_NETWORK)
-    plot_latents(unadapted, source, profile_for(model, parts, method.trust), parts, output / "plots" / "latents.png")
+    plot_latents(unadapted, source, profile_for(model, parts, method.vetted), parts, output / "plots" / "latents.png")
     return report

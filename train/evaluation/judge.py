@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Any
 
 import numpy as np
 
@@ -11,7 +11,6 @@ from train.evaluation.truth import IGNORE
 from train.studies.metrics import Outcome
 
 FOLDS = 5
-Pool = Literal["max", "mean"]
 
 
 @dataclass(frozen=True)
@@ -21,7 +20,6 @@ class Fitted:
     # One recording's OBSERVATIONs to each flow's score and, if the detector has a rule of its own, its verdict.
     score: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
     normal_scores: np.ndarray  # of calibration flows, each held out when it was scored
-    pool: Pool  # how a window's score follows from its flows'
     threshold: float | None = None  # in place of a quantile of `normal_scores`
     notes: dict[str, Any] = field(default_factory=dict)
 
@@ -32,32 +30,30 @@ def folds_of(count: int, window: int) -> np.ndarray:
 
 
 def judge(fitted: Fitted, split: Split, quantile: float) -> dict[str, Outcome]:
-    """A window is an attack if any of its flows is, and has the class of most of those."""
+    """A window scores its flows' mean. It is an attack if any of them is, and has the class of most of those."""
     scored = [fitted.score(seen) for seen in split.tests]
     counts = split.labels != IGNORE
     scores = np.concatenate([own for own, _ in scored])[counts]
     labels, window_of, normal = split.labels[counts], split.window_of[counts], fitted.normal_scores
     if fitted.threshold is None:
-        normal_windows = _pooled(normal, np.arange(0, len(normal), split.window), fitted.pool)
+        normal_windows = _means(normal, np.arange(0, len(normal), split.window))
         flow_threshold, window_threshold = (float(np.quantile(own, quantile)) for own in (normal, normal_windows))
     else:
         flow_threshold = window_threshold = fitted.threshold
     verdicts = [own > flow_threshold if verdict is None else verdict for own, verdict in scored]
 
     starts = np.flatnonzero(np.diff(window_of, prepend=-1))
-    window_scores = _pooled(scores, starts, fitted.pool)
+    window_scores = _means(scores, starts)
     classes = np.array([_commonest(own[own != ""]) for own in np.split(labels, starts[1:])])
-    notes = fitted.notes | {"calibration_flows": len(split.calibration), "flows": len(labels), "windows": len(starts)}
-    window_notes = notes | {"attack_windows": int((classes != "").sum()), "threshold": window_threshold}
+    notes = fitted.notes | {"calibration_flows": len(split.calibration)}
+    window_notes = notes | {"threshold": window_threshold}
     return {
         "window": Outcome(classes != "", window_scores, window_scores > window_threshold, classes, window_notes),
         "flow": Outcome(labels != "", scores, np.concatenate(verdicts)[counts], labels, notes),
     }
 
 
-def _pooled(scores: np.ndarray, starts: np.ndarray, pool: Pool) -> np.ndarray:
-    if pool == "max":
-        return np.maximum.reduceat(scores, starts)
+def _means(scores: np.ndarray, starts: np.ndarray) -> np.ndarray:
     return np.add.reduceat(scores.astype(float), starts) / np.diff(starts, append=len(scores))
 
 

@@ -19,7 +19,6 @@ from edge_agent.inference.scorer import Detector, Scored, Scorer
 from edge_agent.pipeline import Policy
 from edge_agent.site.calibrate import calibrate
 from edge_agent.site.profile import Profile
-from edge_agent.site.sample import NOTE
 from train.checkpoint import Checkpoint
 from train.evaluation.judge import FOLDS, Fitted, folds_of
 from train.evaluation.traffic import Split, Traffic
@@ -69,13 +68,11 @@ def without_network(detector: Detector) -> Detector:
     return replace(detector, model=nothing)
 
 
-def profile_for(model: Model, split: Split, trust: bool) -> Profile:
-    """`trust` takes every calibration flow for normal, as if the operator had accepted them all."""
+def profile_for(model: Model, split: Split, vetted: bool) -> Profile:
+    """Unless the calibration flows are `vetted`, those that look like attacks are trimmed."""
     seen = Activity().observe(split.calibration)
-    notes = np.zeros(len(seen), NOTE)
-    notes["trusted"] = trust
     heads = model.target.heads if isinstance(model, Checkpoint) and model.target else None
-    return calibrate(detector_of(model), seen, -(-len(seen) // split.window), notes, heads)
+    return calibrate(detector_of(model), seen, -(-len(seen) // split.window), heads=heads, is_vetted=vetted)
 
 
 def fitted_cda_adn(detector: Detector, profile: Profile, window: int, source_threshold: bool = True) -> Fitted:
@@ -97,8 +94,8 @@ def fitted_cda_adn(detector: Detector, profile: Profile, window: int, source_thr
         return np.concatenate(scores), np.isin(np.concatenate(ids), np.array(incidents, np.uint64))
 
     if is_published and source_threshold:
-        return Fitted(plain, np.zeros(0), "mean", SUSPECT, notes)
+        return Fitted(plain, np.zeros(0), SUSPECT, notes)
     folds, held_out = folds_of(len(normal), window), np.zeros(len(normal), np.float32)
     for fold in range(FOLDS):
         held_out[folds == fold] = plain(normal.compress(folds == fold), Baseline(normal.compress(folds != fold)))[0]
-    return Fitted(plain if is_published else with_incidents, held_out, "mean" if is_published else "max", None, notes)
+    return Fitted(plain if is_published else with_incidents, held_out, notes=notes)

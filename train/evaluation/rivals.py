@@ -12,7 +12,7 @@ from pyod.models.vae import VAE
 
 from edge_agent.features.activity import Activity
 from edge_agent.features.services import service_traits
-from train.evaluation.judge import FOLDS, Fitted, Pool, folds_of
+from train.evaluation.judge import FOLDS, Fitted, folds_of
 from train.evaluation.sequences import AnomalyTransformer, GraphDeviationNetwork
 from train.evaluation.traffic import Split
 from train.studies.config import Settings
@@ -22,7 +22,6 @@ _SMALLEST_SCALE = 0.3  # as for CDA-ADN: a column that never varied mustn't beco
 
 class Rival(Settings):
     kind: Literal["autoencoder", "vae", "anomaly-transformer", "graph-deviation-network", "neighbours"]
-    pool: Pool = "mean"
     with_source: bool = False  # learn from the source's flows as well as the target's
     epochs: PositiveInt = 10
 
@@ -64,4 +63,4 @@ def fitted_rival(rival: Rival, source: Sequence[np.ndarray], split: Split, seed:
     def score(own: np.ndarray) -> np.ndarray:
         return np.asarray(detector.decision_function((own - mean) / scale), np.float32)
 
-    return Fitted(lambda seen: (score(_columns(seen)), None), score(target[is_held]), rival.pool)
+    return Fitted(lambda seen: (score(_columns(seen)), None), score(target[is_held]))

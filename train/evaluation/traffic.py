@@ -108,7 +108,7 @@ def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
         tests = [Activity().observe(_spliced(flows, ~is_taken)).compress(is_judged[~is_taken])]
         window_of, labels = window_of[is_judged], labels[is_judged]
     elif protocol.judge_on == "validation":
-        raise UserError('a folder of captures has no validation windows; set judge_on = "test", or use a table')
+        raise UserError("a folder of captures has no validation windows; give one capture with its truth file")
     else:
         own = np.arange(len(traffic.normal)) // size
         taken = _taken(np.unique(own), min(protocol.windows, own[-1] + 1), protocol, random)
