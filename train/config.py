@@ -34,7 +34,7 @@ class Fit(Section):
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     patience: PositiveInt = 3
     weight_decay: NonNegativeFloat = 0.03
-    context_dropout: float = Field(0.03, ge=0, lt=1)
+    context_dropout: float = Field(default=0.03, ge=0, lt=1)
     kl_weight: NonNegativeFloat = 1e-4
     kl_warmup_epochs: NonNegativeFloat = 1.0
 

@@ -7,7 +7,8 @@ from edge_agent.features.activity import Activity
 from edge_agent.features.catalog import FEATURES
 from edge_agent.flows.record import joined
 from edge_agent.inference.scorer import Detector
-from edge_agent.site.calibrate import MIN_FLOWS, calibrate, hold_out, spread_windows
+from edge_agent.site.calibrate import MIN_FLOWS, calibrate
+from edge_agent.site.held_out import hold_out, spread_windows
 from edge_agent.site.sample import Sample
 from train.config import Config
 from train.corpus.build import Corpus, held_out_rows, strided
@@ -33,7 +34,7 @@ def target_windows(detector: Detector, seen: np.ndarray, config: Config) -> Corp
         windows = strided(rows, np.zeros_like(devices), config)
         return windows[np.unique(np.linspace(0, len(windows) - 1, count).astype(int))]
     normal = calibrate(detector, stored(seen), count).normal  # without the episodes that look like attacks
-    rows = spread_windows(list(hold_out(detector, normal)), count, len(layout.features))
+    rows = spread_windows(list(hold_out(detector, normal)), count)
     is_real = np.asarray(rows.any(axis=2))
     return Corpus(
         (rows * layout.scale + layout.mean).astype(np.float32), np.zeros_like(is_real), is_real.astype(np.float16)

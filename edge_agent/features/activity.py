@@ -25,16 +25,17 @@ OBSERVATION = np.dtype(
 OWNER_SECONDS = 900  # an address whose owner has been silent for longer is free
 
 _A_PAUSE = 1 - np.exp(-45 / TREND_SECONDS)  # how new a channel is after the 45 s that separate two visits
+_LONG_AWAY = 0.99  # and a source after two hours or more
 _WAYS = 4
 _COUNTER = np.dtype([("tag", "u4"), ("time", "u4"), ("burst", "f4"), ("trend", "f4"), ("trend_2", "f4"), ("day", "f4")])
 _BINDING = np.dtype([("key", "u8"), ("value", "u8"), ("time", "f8")])
 _MEASURED = np.dtype([(name, "f4") for name in MEASURE_NAMES])
-_CHANNEL, _PORT, _PAIR, _USE, _SOURCE, _DESTINATION = range(6)
+_CHANNEL, _PORT, _PAIR, _USE, _SOURCE, _DESTINATION, _SITE = range(7)
 
 
 class Activity:
     def __init__(self, capacity: int = 1 << 16) -> None:
-        self._counters = np.zeros((6, capacity), _COUNTER)
+        self._counters = np.zeros((_SITE + 1, capacity), _COUNTER)
         self._bindings = np.zeros((2, 1 << 13), _BINDING)
 
     def observe(self, flows: np.ndarray) -> np.ndarray:
@@ -135,7 +136,8 @@ def _measure(
         slot, new_source, _ = _counter(tables[_PAIR], pair_key, now)
         pair = tables[_PAIR, slot]
         use = tables[_USE, _counter(tables[_USE], mix(source_key, service), now)[0]]
-        source = tables[_SOURCE, _counter(tables[_SOURCE], source_key, now)[0]]
+        slot, _, new_here = _counter(tables[_SOURCE], source_key, now)
+        source = tables[_SOURCE, slot]
         destination = tables[_DESTINATION, _counter(tables[_DESTINATION], destination_key, now)[0]]
 
         is_false_claim = _is_false_claim(flow, bindings)
@@ -160,4 +162,8 @@ def _measure(
         measured["hosts_contacted"], measured["ports_contacted"] = use["trend"], pair["trend"]
         measured["target_burst"], measured["failures"] = source["burst"], use["trend_2"]
         measured["sources"], measured["visits"] = destination["burst"], channel["day"]
+        if new_here > _LONG_AWAY:
+            site = tables[_SITE, _counter(tables[_SITE], np.uint64(0), now)[0]]
+            site["burst"] += 1
+            measured["new_sources"] = site["burst"]
         measured["address_claims"] = source["trend"] if is_false_claim else 0

@@ -16,6 +16,8 @@ _TOLERANCES = np.array([measure.tolerance for measure in MEASURES], np.float32)
 _SUMS = ("flow_trend", "byte_trend", "visits")
 _HORIZONS = np.array([measure.horizon if measure.name in _SUMS else 1e-9 for measure in MEASURES])
 _SIZE = MEASURE_NAMES.index("size_sent")
+_NEW_SOURCES = MEASURE_NAMES.index("new_sources")
+_NOISE = 0.35  # spreads; a smaller excess is what any sample's maximum leaves over
 _ROWS = {name: row for row, name in enumerate(FEATURES)}
 
 
@@ -104,6 +106,8 @@ class Baseline:
         device, peer = self._hosts.find(keys.source), self._hosts.find(keys.peer)
         reference = self._references(use, service)
         excess = measures - self._high.take(reference, axis=0)
+        excess[:, _NEW_SOURCES] *= device < 0  # when the agent starts, the site's own devices all turn up at once
+        excess /= self._spread.take(reference, axis=0)
         is_new_pair = np.where(keys.traits["upkeep"], self._neighbours.find(keys.pair), self._pairs.find(keys.pair)) < 0
         named = {
             "new_device": device < 0,
@@ -133,7 +137,7 @@ class Baseline:
             "baseline_span": np.log(min(max(self.seconds, 60.0), 2 * 86400.0)),
         }
         values = np.empty((len(FEATURES), len(seen)), np.float32)
-        values[:_COUNT] = np.log1p(np.maximum(excess, 0) / self._spread.take(reference, axis=0)).T
+        values[:_COUNT] = np.log1p(np.where(excess > _NOISE, excess, 0)).T
         values[_ROWS[MEASURE_NAMES[0]] :][:_COUNT] = measures.T
         for name, column in named.items():
             values[_ROWS[name]] = column

@@ -38,6 +38,7 @@ MEASURES = (
     Measure("target_burst", "services", "tried {n} hosts and ports within 10 s", BURST_SECONDS),
     Measure("failures", "flows", "had {n} flows on {service} refused or unanswered within 30 min", TREND_SECONDS),
     Measure("sources", "hosts", "is one of {n} sources that reached {peer} within 10 s", BURST_SECONDS),
+    Measure("new_sources", "hosts", "is one of {n} addresses that turned up within 10 s", BURST_SECONDS),
     Measure("address_claims", "claims", "was claimed {n} times by {mac}, which isn't its owner", TREND_SECONDS, 0.2),
 )
 MEASURE_NAMES = tuple(measure.name for measure in MEASURES)

@@ -11,6 +11,7 @@ from edge_agent.features.catalog import MEASURE_NAMES, MEASURES, NOVELTIES
 from edge_agent.features.services import service_text
 from edge_agent.flows.community_id import community_id
 from edge_agent.flows.record import PROTOCOL_NAMES, SCTP, TCP, UDP, address_text, mac_text
+from edge_agent.incidents.bursts import ANYONE
 from edge_agent.incidents.tracker import Case, Change
 
 FIRST_SIGNATURE_ID = 9000001
@@ -51,6 +52,7 @@ class Origin:
         if case.has_many_sources:
             service = service_text(int(case.example["service"][0]))
             sentence = f"Many or forged sources opened {case.flows:,} unusual flows to {peer} on {service}"
+            sentence += ", or to other hosts" if case.key == ANYONE else ""
         optional: Event = {"community_id": community_id(flow)}
         if flow["src_mac"] and flow["dest_mac"]:
             optional["ether"] = {"src_mac": mac_text(flow["src_mac"]), "dest_mac": mac_text(flow["dest_mac"])}

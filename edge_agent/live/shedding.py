@@ -9,7 +9,7 @@ from edge_agent.flows.record import TCP, pack_addresses
 
 BUDGET_SECONDS = 0.5  # of scoring, for one batch; batches come about once a second
 _FEWEST = 2000
-_BUSYNESS = [MEASURE_NAMES.index(name) for name in ("flow_burst", "target_burst", "sources")]
+_BUSYNESS = [MEASURE_NAMES.index(name) for name in ("flow_burst", "target_burst", "sources", "new_sources")]
 
 
 def without_own(flows: np.ndarray, connections: Sequence[tuple[str, int, str, int]]) -> np.ndarray:

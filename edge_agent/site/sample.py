@@ -16,7 +16,7 @@ NOTE = np.dtype(
         ("trusted", "?"),  # accepted by the operator: never trimmed or forgotten
     ]
 )
-_SPREADING = [MEASURE_NAMES.index(name) for name in ("hosts_contacted", "ports_contacted", "sources")]
+_SPREADING = [MEASURE_NAMES.index(name) for name in ("hosts_contacted", "ports_contacted", "sources", "new_sources")]
 
 
 class Sample:

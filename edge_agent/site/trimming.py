@@ -1,50 +1,85 @@
 """Finds the attacks that were under way while a site's "normal" traffic was recorded."""
 
+from collections.abc import Iterator
+from itertools import pairwise
+
 import numpy as np
 
 from calibration.threshold import TYPICAL_DAILY_PEAK
+from edge_agent.features.baseline import GAP_SECONDS
 from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, is_private, service_traits
 from edge_agent.flows.record import ARP, TCP
 from edge_agent.incidents.tracker import Case
+from edge_agent.inference.scorer import Detector
+from edge_agent.site.held_out import BLOCKS, HeldOut, episodes
 from edge_agent.site.sample import uses_of
 
 _CLEAR_PEAK, _BLATANT_PEAK = 3 * TYPICAL_DAILY_PEAK, 8 * TYPICAL_DAILY_PEAK
-_MOST_MILD = 3
-_MOST_TRIMMED, _MOST_TRIMMED_IF_BLATANT = 0.15, 0.9  # of the flows
-_PASSING_SHARE = 0.6  # of the traffic's span
+_MOST_MILD, _UNTIDY_EPISODES = 3, 12
+_SMALL = 0.15  # of the flows; more is trimmed only for a blatant attack
+_PASSING, _BRIEF = 0.6, 0.2  # of the time: how long a small channel, or one of any size, can last and not be a habit
 _HAMMERING_PACKETS = 10  # more than a system sends when it retries
+_FEWEST_KNOWN = 25
 
 
-def unproven_channels(seen: np.ndarray) -> np.ndarray:
+def is_attack(detector: Detector, seen: np.ndarray) -> np.ndarray:
+    # An attack can outnumber all else, so blocks are cut by time here. The flow count breaks ties.
+    steps = np.minimum(np.abs(np.diff(seen["flow"]["emitted"], prepend=seen["flow"]["emitted"][0])), GAP_SECONDS)
+    clock = np.cumsum(steps + 1 / len(seen))
+    clock /= clock[-1]
+    channels = _unproven_channels(seen, clock)
+    cases, ids = episodes(_blocks(detector, seen, clock, channels >= 0), detector.heads)
+    found = np.isin(ids, _contaminating(cases, len(seen)))
+    return found | ((channels >= 0) & np.isin(channels, channels[found]))
+
+
+def _unproven_channels(seen: np.ndarray, clock: np.ndarray) -> np.ndarray:
     """Numbers the flows that can't vouch for each other by channel; others get -1.
 
-    Those are the small channels that came and went, or that hammer away unanswered.
+    Those are the channels that came and went, and the small ones that hammer away unanswered.
     """
     flows, uses = seen["flow"], uses_of(seen)
     # Servers outside come and go all the time, so there it's the use of the service that counts.
     is_inside = is_private(flows["dest_hi"], flows["dest_lo"])
     channels = KeySet(np.where(is_inside, hashed(uses, flows["dest_lo"]), uses))
     members, counts = channels.members, channels.counts[:-1]
-    last = np.zeros(len(channels), np.intp)
-    last[members] = np.arange(len(seen))
-    is_passing = last - channels.first < _PASSING_SHARE * len(seen)
+    last = np.zeros(len(channels))
+    np.maximum.at(last, members, clock)
+    is_small = counts <= _SMALL * len(seen)
+    is_passing = last - clock[channels.first] < np.where(is_small, _PASSING, _BRIEF)
+    # A spell of web requests to a neighbour is how apps control devices.
+    is_passing &= ~(is_inside & service_traits(seen["service"])["web"] & ~seen["failed"])[channels.first]
     sent, received = (np.bincount(members, flows[name]) for name in ("src_packets", "dest_packets"))
     expects_answers = np.isin(flows["proto"][channels.first], (TCP, ARP))
-    is_hammering = expects_answers & (sent > _HAMMERING_PACKETS * counts) & (sent > 5 * received)
-    # A spell of web requests to a neighbour is how apps control devices.
-    is_passing &= ~(is_inside & service_traits(seen["service"])["web"])[channels.first]
-    return np.where(((is_passing | is_hammering) & (counts <= _MOST_TRIMMED * len(seen)))[members], members, -1)
+    is_hammering = is_small & expects_answers & (sent > _HAMMERING_PACKETS * counts) & (sent > 5 * received)
+    return np.where((is_passing | is_hammering)[members], members, -1)
 
 
-def contaminating(cases: list[Case], flows: int) -> np.ndarray:
-    """The ids of the episodes to take for attacks. Of the mild ones only a few: a site with many is just untidy."""
+def _blocks(detector: Detector, seen: np.ndarray, clock: np.ndarray, is_unproven: np.ndarray) -> Iterator[HeldOut]:
+    """With a block go its hosts' unproven flows, whichever blocks those are in."""
+    edges = np.unique([0, *np.searchsorted(clock, np.arange(1, BLOCKS) / BLOCKS), len(seen)])
+    sources, victims = seen["flow"]["src_lo"], np.where(seen["failed"], seen["flow"]["dest_lo"], seen["flow"]["src_lo"])
+    for start, end in pairwise(edges):
+        is_elsewhere = np.ones(len(seen), bool)
+        is_elsewhere[start:end] = False
+        own = is_unproven & ~is_elsewhere
+        is_related = is_unproven & (np.isin(sources, sources[own]) | np.isin(victims, victims[own]))
+        choices = (is_elsewhere & ~is_related, is_elsewhere, np.ones(len(seen), bool))
+        is_known = next(choice for choice in choices if choice.sum() >= _FEWEST_KNOWN)
+        yield HeldOut.against(detector, seen[start:end], seen.compress(is_known))
+
+
+def _contaminating(cases: list[Case], flows: int) -> np.ndarray:
+    """The ids of the episodes to take for attacks. Of the lesser ones only a few: a site with many is just untidy."""
+    if sum(case.peak > TYPICAL_DAILY_PEAK for case in cases) > _UNTIDY_EPISODES:
+        cases = [case for case in cases if case.peak > _BLATANT_PEAK]
     chosen, trimmed, mild = [], 0, 0
     for case in sorted(cases, key=lambda case: -case.peak):
         is_mild = case.peak <= _CLEAR_PEAK
         is_new = case.peak > TYPICAL_DAILY_PEAK and "new_channel" in case.example_errors
-        most = _MOST_TRIMMED_IF_BLATANT if case.peak > _BLATANT_PEAK else _MOST_TRIMMED
-        if (not is_mild or (is_new and mild < _MOST_MILD)) and trimmed + case.flows <= most * flows:
+        fits = case.peak > _BLATANT_PEAK or trimmed + case.flows <= _SMALL * flows
+        if fits and (not is_mild or (is_new and mild < _MOST_MILD)):
             chosen.append(case.id)
             trimmed, mild = trimmed + case.flows, mild + is_mild
     return np.array(chosen, np.uint64)

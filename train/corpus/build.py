@@ -15,7 +15,8 @@ from edge_agent.features.baseline import Baseline
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
 from edge_agent.features.windows import Windower
 from edge_agent.flows.record import ARP, joined
-from edge_agent.site.calibrate import BLOCKS, MIN_FLOWS
+from edge_agent.site.calibrate import MIN_FLOWS
+from edge_agent.site.held_out import BLOCKS
 from train.config import Config
 from train.corpus.intrusions import Intruder
 from train.corpus.life import Site

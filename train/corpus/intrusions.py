@@ -126,7 +126,8 @@ class Intruder:
         if flows["proto"][0] == UDP and dice.chance(0.5):  # reflected
             flows["src_port"], flows["dest_port"] = dice.pick((53, 123, 1900)), dice.count(1024, 65535)
         sources = dice.outside(count) if dice.chance(0.8) else LAN + dice.rng.integers(1 << 16, 1 << 24, count)
-        return between(flows, sources, self._victim(LAN))
+        spread = dice.outside(count) if dice.chance(0.5) else LAN + dice.rng.integers(1, 255, count)
+        return between(flows, sources, spread if dice.chance(0.3) else self._victim(LAN))
 
     def _hammering(self) -> np.ndarray:
         """Password guessing, or a sweep of registers or web paths."""

@@ -1,0 +1,1 @@
+"""Speed, memory and detection figures. Run each module from the repository's root."""

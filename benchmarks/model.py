@@ -1,0 +1,55 @@
+"""The network, calibration and training, within one process on one thread. Speed doesn't depend on the weights."""
+
+import time
+from collections.abc import Callable
+from functools import partial
+
+import numpy as np
+import torch
+
+from benchmarks.commands import DEMO
+from benchmarks.measure import print_table
+from edge_agent.capture.files import read_flows
+from edge_agent.features.activity import Activity
+from edge_agent.inference.backends import load_detector
+from edge_agent.inference.bundle import DEFAULT
+from edge_agent.site.calibrate import calibrate
+from train.adapt import adapt
+from train.config import Config
+from train.corpus.build import build_windows
+from train.fit import fit
+
+
+def _seconds(work: Callable[[], object], repeats: int = 1) -> float:
+    def once() -> float:
+        started = time.perf_counter()
+        work()
+        return time.perf_counter() - started
+
+    return min(once() for _ in range(repeats))
+
+
+def measure() -> None:
+    torch.set_num_threads(1)
+    normal, ours = read_flows(DEMO / "normal.pcap.gz"), load_detector(DEFAULT, "cpu")
+    config = Config().changed({"imagined_sites": 200, "fit.epochs": 1})
+    checkpoint, layout, rows = fit([normal], config), ours.layout, []
+    for batch in (1, 16, 256):
+        shapes = [(batch, layout.steps, len(names)) for names in (layout.features, layout.context)]
+        features, context = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
+        times = [_seconds(partial(model, features, context, ours.heads), 200) / batch for model in (ours.model, checkpoint.run)]
+        rows.append([batch, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])
+    print_table("The network, microseconds a window", ["Batch", "ONNX Runtime", "PyTorch eager", "Ratio"], rows)
+
+    on_device = _seconds(lambda: calibrate(ours, Activity().observe(normal)), 3)
+    stage_two = _seconds(lambda: adapt(checkpoint, [normal], [normal]))
+    imagining = _seconds(lambda: build_windows([normal], config))
+    windows = len(build_windows([normal], config)[0])
+    one, three = (_seconds(partial(fit, [normal], config.changed({"fit.epochs": epochs}))) for epochs in (1, 3))
+    fitting = [
+        ["Calibration from 100 windows", f"{on_device:.2f} s"],
+        ["Stage II on the same traffic", f"{stage_two:.1f} s, {stage_two / on_device:.0f}x as long"],
+        ["Imagining sites", f"{windows / imagining:,.0f} windows/s"],
+        ["A stage I epoch", f"{2 * windows / (three - one):,.0f} windows/s"],
+    ]
+    print_table("Fitting", ["Work", "Speed"], fitting)

@@ -1,0 +1,50 @@
+import numpy as np
+import pytest
+
+from calibration.heads import Heads, Outputs, fit_heads
+from calibration.score import flow_scores, window_errors
+from calibration.threshold import threshold_for
+
+
+def test_the_score_is_the_unexplained_length_times_its_share_of_the_energy():
+    errors, scores = flow_scores(np.array([[3.0, 4.0]] * 3), np.array([[0, 0], [1.5, 2], [9, -9]]))
+    assert errors.tolist() == [[3, 4], [1.5, 2], [0, 4]]
+    assert scores == pytest.approx([5, 2.5 / 4, 4 * 16 / 25], rel=1e-3)
+
+
+def test_no_deviation_scores_zero_whatever_the_network_says():
+    assert flow_scores(np.zeros((2, 3)), np.array([[-5.0] * 3, [5.0] * 3]))[1].tolist() == [0, 0]
+
+
+def test_the_published_score_is_the_mean_squared_error():
+    assert window_errors(np.zeros((1, 2, 2)), np.array([[[1.0, 1], [1, 3]]])).tolist() == [3]
+
+
+def halving_model(features, context, heads):
+    decoded, latents = features / 2 - 0.2, context
+    scale, shift = np.split((latents.mean(axis=1) @ heads.output_weight + heads.output_bias)[:, None], 2, axis=2)
+    return Outputs(decoded * (1 + scale) + shift, decoded, latents)
+
+
+@pytest.mark.parametrize(("windows", "least", "most"), [(5000, 0, 0.01), (1, 0.3, 1)])
+def test_heads_undo_a_sites_bias_as_far_as_the_evidence_goes(windows, least, most):
+    rng = np.random.default_rng(0)
+    features, context = rng.uniform(0, 2, (windows, 8, 3)), rng.normal(size=(windows, 8, 2))
+    trained = Heads.identity(2, 3)
+    heads = fit_heads(halving_model, trained, features, context, np.ones((windows, 8)))
+    before, after = (
+        np.abs(halving_model(features, context, h).reconstruction - features).mean() for h in (trained, heads)
+    )
+    assert least <= after / before < most
+    assert not trained.output_bias.any()
+
+
+def test_without_evidence_the_threshold_follows_the_assumed_tail():
+    assert [threshold_for(np.zeros(0), 0, rate) for rate in (1, 1 / 8)] == pytest.approx([1, 2], rel=0.02)
+
+
+@pytest.mark.parametrize("rate", [0.2, 1, 3])
+def test_the_threshold_gives_about_the_wanted_rate_on_new_days(rate):
+    rng = np.random.default_rng(1)
+    month, years = (0.5 * (1 + rng.pareto(3, 30 * days)) for days in (30, 1000))
+    assert rate / 3 < (years > threshold_for(month, 30, rate)).sum() / 1000 < rate * 2

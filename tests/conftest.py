@@ -1,0 +1,21 @@
+import os
+
+import pytest
+
+for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers are parallel already
+    os.environ.setdefault(threads, "1")
+
+_MAY_SKIP = ("no research data", "GPU", "no IPv6")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport():
+    """In CI, a missing broker, namespace, browser or tool is a failure, not a skip."""
+    report = yield
+    if (
+        report.skipped
+        and os.environ.get("CDA_ADN_NO_SKIPS")
+        and not any(why in str(report.longrepr) for why in _MAY_SKIP)
+    ):
+        report.outcome = "failed"
+    return report

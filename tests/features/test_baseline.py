@@ -1,0 +1,67 @@
+import numpy as np
+import pytest
+
+from edge_agent.features.baseline import Baseline
+from edge_agent.features.catalog import DEVIATIONS, FEATURES
+from edge_agent.features.windows import Windower
+from edge_agent.flows.record import ARP, ARP_REQUEST
+from tests.traffic import flows, observed, plant
+
+CAMERA, ROUTER = 0x020000000020, 0x020000000001
+
+
+def deviations(baseline, *parts):
+    values = baseline.features(observed(*parts)).values
+    return {name for name in DEVIATIONS if values[:, FEATURES.index(name)].max() > 0.2}
+
+
+def test_what_the_baseline_was_made_from_does_not_deviate():
+    normal = observed(plant(0, 3600))
+    assert not Baseline(normal).features(normal).values[:, : len(DEVIATIONS)].max() > 1e-5
+
+
+@pytest.mark.parametrize(
+    ("flow", "expected"),
+    [
+        (flows([0], "10.0.0.11", "10.0.0.12"), {"new_peer", "new_service", "new_channel"}),
+        (flows([0], "10.0.0.2", "10.0.0.11", 23), {"new_service", "new_channel", "new_site_service"}),
+        (flows([0], "10.0.0.2", "10.0.0.77"), {"new_peer", "new_channel", "new_site_peer"}),
+        (flows([0], "10.0.0.77", "10.0.0.11"), {"new_device", "new_peer", "new_service", "new_channel"}),
+        (flows([0], "10.0.0.2", "10.0.0.11", dest_bytes=2000), {"odd_bytes_received", "odd_size_received"}),
+    ],
+)
+def test_each_change_shows_in_its_own_features(flow, expected):
+    assert deviations(Baseline(observed(plant(0, 3600))), flow) == expected
+
+
+def test_a_device_is_known_by_its_mac_but_hosts_behind_the_router_are_not():
+    def asks(address, mac):
+        return flows([0], address, "10.0.0.99", 0, proto=ARP, src_mac=mac, src_flags=ARP_REQUEST, dest_packets=0)
+
+    def call(source, mac, destination="198.51.100.1"):
+        return flows([1], source, destination, 443, src_mac=mac, dest_mac=ROUTER)
+
+    normal = (asks("10.0.0.20", CAMERA), asks("10.0.0.1", ROUTER), call("10.0.0.20", CAMERA), call("10.9.0.5", ROUTER))
+    baseline = Baseline(observed(*normal))
+    assert not deviations(baseline, call("10.0.0.21", CAMERA))
+    assert not deviations(baseline, call("10.0.0.20", 0))
+    assert "new_device" not in deviations(baseline, call("2001:db8::77", CAMERA, "2001:db8:1::1"))
+    assert "new_device" in deviations(baseline, call("10.9.0.6", ROUTER))
+    assert "new_device" in deviations(baseline, call("2001:db8:2::77", ROUTER, "2001:db8:1::1"))
+
+
+def test_each_flow_is_scored_behind_its_own_streams_past_whatever_the_batching():
+    rng = np.random.default_rng(0)
+    streams, seconds = rng.integers(-1, 4, 400), np.sort(rng.integers(0, 12, 400))
+    rows, results = np.arange(1, 401, dtype=np.float32)[:, None], []
+    for cuts in ([], np.searchsorted(seconds, [3, 4, 9])):
+        windower, found = Windower(4, 1), []
+        for batch in np.split(np.arange(400), cuts):
+            windows = windower.cut(rows[batch], streams[batch], seconds[batch])
+            content = windows.rows[windows.members[windows.window_of], 0]
+            found += list(zip(content.tolist(), windows.step_of.tolist(), strict=True))
+        results.append(found)
+    assert results[0] == results[1]
+    for flow, (window, step) in enumerate(results[0]):
+        past = [0, 0, 0, *rows[: flow + 1][streams[: flow + 1] == streams[flow], 0]]
+        assert window[: step + 1] == past[-step - 1 :]
