@@ -71,11 +71,15 @@ def compare(config: Path, data: Path, output: Path) -> None:
     """Run a study from a file like configs/compare-*.toml. Repeat the command to resume."""
     from train.evaluation import compare as flows
     from train.studies import outliers, supervised
-    from train.studies.config import load_study
+    from train.studies.config import Settings, load_study
 
     for module in ("fit", "adapt", "progress"):  # each epoch of each cell would bury the progress bar
         logging.getLogger(f"train.{module}").setLevel(logging.WARNING)
-    kinds = {"flows": flows.FlowStudy, "outliers": outliers.OutlierStudy, "supervised": supervised.SupervisedStudy}
+    kinds: dict[str, type[Settings]] = {
+        "flows": flows.FlowStudy,
+        "outliers": outliers.OutlierStudy,
+        "supervised": supervised.SupervisedStudy,
+    }
     match study := load_study(config, kinds):
         case flows.FlowStudy():
             click.echo(flows.run(study, output, data, config.parent))

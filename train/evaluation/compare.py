@@ -56,7 +56,7 @@ class FlowStudy(Settings):
     study: Literal["flows"] = "flows"
     seeds: Seeds = (0, 1, 2, 3, 4)
     source: tuple[Path, ...] = ()
-    per: tuple[Literal["window", "flow"], ...] = Field(("window", "flow"), min_length=1)
+    per: tuple[Literal["window", "flow"], ...] = Field(default=("window", "flow"), min_length=1)
     datasets: dict[str, Target] = Field(min_length=1)
     methods: dict[str, Annotated[CdaAdn | Rival, Field(discriminator="kind")]] = Field(min_length=1)
 
@@ -65,13 +65,20 @@ class FlowStudy(Settings):
     def _inherit(cls, content: dict[str, Any]) -> dict[str, Any]:
         """`like = NAME` starts a data set or a method from an earlier one."""
         for part in ("datasets", "methods"):
-            entries = content.get(part)
-            for name, entry in entries.items() if isinstance(entries, dict) else ():
-                if isinstance(entries, dict) and isinstance(entry, dict) and "like" in entry:
-                    if not isinstance(base := entries.get(str(like := entry.pop("like"))), dict) or "like" in base:
-                        raise ValueError(f"{name!r} is like {like!r}, which isn't above it")
-                    entries[name] = _merged(base, entry)
+            if isinstance(entries := content.get(part), dict):
+                content = content | {part: _inherited(entries)}
         return content
+
+
+def _inherited(entries: dict[str, Any]) -> dict[str, Any]:
+    done: dict[str, Any] = {}
+    for name, entry in entries.items():
+        if isinstance(entry, dict) and "like" in entry:
+            if (like := str(entry["like"])) not in done:
+                raise ValueError(f"{name!r} is like {like!r}, which isn't above it")
+            entry = _merged(done[like], {key: value for key, value in entry.items() if key != "like"})
+        done[name] = entry
+    return done
 
 
 def _merged(base: Any, changes: Any) -> Any:

@@ -1,4 +1,4 @@
-"""The comparison methods. They read the same measures of each flow as CDA-ADN as published, and its kind."""
+"""The comparison methods. They read the measures of each flow and its kind, and no baseline."""
 
 from collections.abc import Sequence
 from typing import Any, Literal

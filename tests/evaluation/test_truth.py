@@ -1,0 +1,42 @@
+import numpy as np
+import pytest
+
+from edge_agent.errors import UserError
+from edge_agent.flows.record import FLOW, TCP, UDP, pack_addresses
+from train.evaluation.truth import COLUMNS, labels_of
+
+
+def labels(folder, *rules):
+    flows = np.zeros(4, FLOW)
+    flows["src_hi"], flows["src_lo"] = pack_addresses(["10.0.0.1", "10.0.1.2", "10.0.0.1", "fd00::1"]).T
+    flows["dest_hi"], flows["dest_lo"] = pack_addresses(["10.0.1.2", "10.0.0.1", "192.0.2.1", "fd00:0:0:1::2"]).T
+    flows["src_port"], flows["dest_port"], flows["proto"] = [900, 23, 901, 902], [23, 900, 53, 23], [TCP, TCP, UDP, TCP]
+    flows["start"], flows["end"] = [0, 10, 20, 30], [5, 15, 25, 35]
+    (folder / "a.truth.csv").write_text("\n".join([",".join(COLUMNS), *rules]))
+    return labels_of(flows, folder / "a.truth.csv").tolist()
+
+
+@pytest.mark.parametrize(
+    ("rule", "expected"),
+    [
+        ("x,,,,10.0.0.1,,10.0.1.2,23", "xx--"),
+        ("x,,,,10.0.0.1,23,,", "----"),
+        ("x,,,,192.0.2.0/24,,,", "--x-"),
+        ("x,,,,0.0.0.0/0,,,", "xxx-"),
+        ("x,,,,fd00::/64,,fd00:0:0:1::/64,", "---x"),
+        ("x,,,udp,,,,", "--x-"),
+        ("x,15,20,,,,,", "-xx-"),
+    ],
+)
+def test_what_a_rule_matches(tmp_path, rule, expected):
+    assert "".join(label or "-" for label in labels(tmp_path, rule)) == expected
+
+
+def test_the_first_rule_counts(tmp_path):
+    assert labels(tmp_path, "ignore,,,UDP,,,,", "scan,,,,10.0.0.1,,,") == ["scan", "scan", "ignore", ""]
+
+
+@pytest.mark.parametrize("rule", ["x,,,,10.0.0.300,,,", "x,soon,,,,,,", "x,,,TPC,,,,", "x,,,", ",,,,,,,"])
+def test_a_bad_rule_is_refused(tmp_path, rule):
+    with pytest.raises(UserError, match=r"a\.truth\.csv"):
+        labels(tmp_path, rule)
