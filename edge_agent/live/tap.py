@@ -15,6 +15,7 @@ from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
 
+TABLE_FLOWS = 1 << 17  # half a file's, which leaves room for a refit within 300 MB
 MAX_WAITING_FLOWS = 100_000
 SILENCE_SECONDS = 900.0  # without a single packet for this long, the sensor is taken to be blind
 _CLOCK_STEP = 3.0
@@ -47,7 +48,7 @@ class Tap:
     ) -> None:
         self.interface, self.clock, self._opener = interface, clock, opener
         self._capture: SocketCapture | None = opener(interface)
-        self.decoder, self.table = Decoder(), FlowTable()
+        self.decoder, self.table = Decoder(), FlowTable(TABLE_FLOWS)
         self.kernel_drops = self.skipped_flows = 0
         self.blindness = ""  # why nothing is seen, if so
         self.beat = self._heard_at = clock.monotonic()  # of the thread's last round

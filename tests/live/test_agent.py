@@ -97,7 +97,7 @@ def test_a_clock_step_neither_ends_an_incident_nor_delays_the_next(state, step):
 
 def test_an_overloaded_agent_reports_the_flood_and_what_hides_under_it(state, monkeypatch):
     monkeypatch.setattr(shedding, "BUDGET_SECONDS", 0)
-    monkeypatch.setattr(tap, "FlowTable", lambda real=tap.FlowTable: real(1 << 14))
+    monkeypatch.setattr(tap, "TABLE_FLOWS", 1 << 14)
     sim = restarted(state)
     sim.link.drops = 7
     sim.link.play(syns(1, 1, PLC, CAMERA, port=23), after=6.5)
