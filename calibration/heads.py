@@ -10,7 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 # The pull toward the trained head, in flows' worth of evidence. Without it a head would normalise an attack away.
-SHRINKAGE = 20.0
+SHRINKAGE = 3.0
 
 
 class Heads(NamedTuple):

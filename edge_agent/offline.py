@@ -38,8 +38,8 @@ def calibrate_on(detector: Detector, paths: Sequence[Path], windows: int) -> Pro
     learner = Learner(Schedule(windows), detector.layout.steps)
     for path in paths:
         for seen in observations(path):
-            learner.add(seen, np.zeros(len(seen), np.uint64), set())
-    return learn(detector, None, learner.fresh, windows)
+            learner.add(seen)
+    return learner.calibrated(detector)
 
 
 class Analysis:

@@ -40,6 +40,8 @@ class Pipeline:
         """Takes effect from the next flow. Open incidents carry on."""
         self._scorer = Scorer(detector, profile.baseline, profile.heads)
         self.tracker.threshold = profile.threshold(self.policy.false_alerts_per_day)
+        if self.learner:
+            self.tracker.threshold *= self.learner.leniency_for(profile)
 
     def score(self, seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Each flow's score, and the id of its case or 0. Both are 0 until there is a profile."""

@@ -30,6 +30,7 @@ class Burst(NamedTuple):
     peer: int
     service: int
     is_stranger: bool
+    is_one_of_many: bool  # its source turned up among many other new ones
     is_lost: bool  # went unanswered to a host that the site doesn't know
 
 
@@ -50,6 +51,7 @@ def bursts_of(scored: Scored, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray,
     energies = np.add.reduceat((scores * is_suspect)[order] ** EVIDENCE_POWER, starts)
     top = order[starts + sizes - 1]
     is_lost = scored.seen["failed"] & (features.values[:, FEATURES.index("new_site_peer")] > 0)
+    is_one_of_many = features.is_stranger & (features.values[:, FEATURES.index("new_sources")] > np.log(2 * CROWD))
     columns = (
         sizes,
         energies,
@@ -57,7 +59,7 @@ def bursts_of(scored: Scored, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray,
         np.maximum.reduceat(flows["end"][ordered], starts),
         *(column[top] for column in (seconds, keys, is_crowd, rows, scores)),
         *(column[rows[top]] for column in (features.sources, features.peers, scored.seen["service"])),
-        *(column[rows[top]] for column in (features.is_stranger, is_lost)),
+        *(column[rows[top]] for column in (features.is_stranger, is_one_of_many, is_lost)),
     )
     numbers = np.lexsort((-energies, ticks[top]))
     bursts = map(Burst._make, zip(*(column[numbers].tolist() for column in columns), strict=True))

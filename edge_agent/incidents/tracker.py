@@ -11,7 +11,7 @@ from typing import Literal
 import numpy as np
 
 from calibration.score import DOUBTFUL, EVIDENCE_POWER, EVIDENCE_SECONDS
-from edge_agent.features.catalog import FEATURES, MEASURE_NAMES
+from edge_agent.features.catalog import BURST_SECONDS, FEATURES, MEASURE_NAMES
 from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed
 from edge_agent.incidents.bursts import ANYONE, Burst, bursts_of
@@ -81,6 +81,7 @@ class Tracker:
         self._by_target = {case.target: case.key for case in cases}
         self._open_count = len(self.incidents)
         self._changes: list[Change] = []
+        self._aimed_flood_at = -math.inf
 
     @property
     def incidents(self) -> list[Case]:
@@ -129,10 +130,15 @@ class Tracker:
         for key in [key for key, case in self.cases.items() if case.id == case_id]:
             self._end(key, now)
 
+    def dismiss_undecided(self) -> None:
+        for case in [case for case in self.cases.values() if not case.is_incident]:
+            self._end(case.key, case.last)
+
     def shift_clock(self, seconds: float) -> None:
         """Follows a step of the system clock, which is neither a silence nor an end."""
         for case in self.cases.values():
             case.last, case.told_at = case.last + seconds, case.told_at + seconds
+            case.start, case.end = case.start + seconds, case.end + seconds
 
     def _live(self, key: int | None, now: float) -> Case | None:
         case = None if key is None else self.cases.get(key)
@@ -152,7 +158,7 @@ class Tracker:
         case = self._under_way_against(burst.source, burst.time)
         return case if case and case.is_incident and case.has_many_sources and burst.is_lost else None
 
-    def _case_for(self, burst: Burst) -> Case:
+    def _case_for(self, burst: Burst) -> Case | None:
         case = self._live(burst.key, burst.time)
         if case and case.is_incident:
             return case
@@ -162,7 +168,10 @@ class Tracker:
         if flood and (burst.is_stranger or burst.is_crowd) and (flood.is_stranger or flood.has_many_sources):
             flood.has_many_sources |= flood.source != burst.source
             return flood
-        if self._open_count >= MAX_INCIDENTS:
+        is_straggler = burst.is_one_of_many and burst.flows == 1
+        if is_straggler and burst.key != ANYONE and abs(burst.time - self._aimed_flood_at) < BURST_SECONDS:
+            return None  # its only strangeness is a crowd that is after someone else
+        if is_straggler or self._open_count >= MAX_INCIDENTS:
             burst = burst._replace(key=ANYONE, is_crowd=True)
             return self._live(ANYONE, burst.time) or self._begin(burst)
         if case and case.target != burst.peer and burst.energy > 20 * _faded(case, burst.time):
@@ -194,6 +203,8 @@ class Tracker:
 
     def _count(self, case: Case, burst: Burst, scored: Scored) -> None:
         now, row, score = burst.time, burst.row, burst.score
+        if case.has_many_sources and case.key != ANYONE and burst.is_one_of_many:
+            self._aimed_flood_at = now
         self._tell_news(case, now)
         case.energy = _faded(case, now) + burst.energy
         case.peak = max(case.peak, case.energy ** (1 / EVIDENCE_POWER))

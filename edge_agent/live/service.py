@@ -9,8 +9,6 @@ from collections.abc import Callable
 from contextlib import ExitStack
 from pathlib import Path
 
-import numpy as np
-
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.publisher import Publisher
 from edge_agent.features.activity import Activity
@@ -20,7 +18,6 @@ from edge_agent.live.agent import Agent, log_progress
 from edge_agent.live.tap import Tap
 from edge_agent.live.warmup import warm_up
 from edge_agent.pipeline import Policy
-from edge_agent.site.calibrate import learn
 from edge_agent.site.folder import StateFolder
 from edge_agent.site.learner import Learner, Schedule
 from edge_agent.site.profile import Profile
@@ -87,7 +84,10 @@ def calibrate_live(detector: Detector, tap: Tap, schedule: Schedule) -> Profile:
             if learner.progress >= told + 0.1:
                 told = log_progress(tap.interface, learner)
             flows, _, notice = tap.take(1.0)
-            learner.add(activity.observe(flows), np.zeros(len(flows), np.uint64), set())
+            learner.add(activity.observe(flows))
             if notice:
                 log.warning("%s", notice.message)
-    return learn(detector, None, learner.fresh, schedule.windows)
+        tap.stop()  # lasting connections may have given no record yet
+        while tap.has_more:
+            learner.add(activity.observe(tap.take(0).flows))
+    return learner.calibrated(detector)

@@ -60,7 +60,9 @@ def learn(detector: Detector, profile: Profile | None, more: Sample, windows: in
         seen, notes = seen.compress(is_current), notes.compress(is_current)
     # Once there is a profile, flows get here only by passing it unflagged.
     made = calibrate(detector, seen, windows, notes, is_vetted=profile is not None)
-    return replace(made, age=age, accepted=profile.accepted if profile else ())
+    if profile is None:
+        return replace(made, age=age, is_self_taught=True)
+    return replace(made, age=age, accepted=profile.accepted, is_self_taught=profile.is_self_taught)
 
 
 def for_graph(detector: Detector, profile: Profile, windows: int) -> Profile:

@@ -1,17 +1,21 @@
-"""Decides what traffic is learned, and when the profile is fitted again. It does no fitting and no I/O itself."""
+"""Decides what traffic is learned, and when the profile is fitted again."""
 
-from dataclasses import dataclass
+from collections.abc import Set
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from edge_agent.features.baseline import GAP_SECONDS
 from edge_agent.incidents.tracker import Tracker
-from edge_agent.site.calibrate import MIN_FLOWS, WINDOWS
+from edge_agent.inference.scorer import Detector
+from edge_agent.site.calibrate import MIN_FLOWS, WINDOWS, calibrate
+from edge_agent.site.profile import Profile
 from edge_agent.site.sample import NOTE, Sample, uses_of
 
 DRIFT_SECONDS = 6 * 3600.0  # between refits, once the first day is over
 _SOONEST_REFIT = 30.0
 _PROBATION_SECONDS = 2 * 3600.0  # suspect flows wait this long for their case to become an incident
+_MOST_LENIENCY = 4.0
 _MOST_FLAGGED = 256  # of one batch; enough to know what they touched
 
 
@@ -31,9 +35,25 @@ class Learner:
         self._enough_flows = max(schedule.windows * steps, MIN_FLOWS)
         self._clock: float | None = None
         self._fitted_at: float | None = None
+        self._is_lenient = False
 
     def fitted(self, age: float) -> None:
         self._fitted_at, self.age = age, max(self.age, age)
+
+    def leniency_for(self, profile: Profile) -> float:
+        """By how much to raise the threshold while this profile is in use.
+
+        A busy site has K windows within seconds, before most of its habits have shown. Flagged, they would never be
+        learned. So until the time that a quiet site gets, only blatant things are flagged.
+        """
+        youth = self.schedule.first_seconds / max(profile.age, 1) if profile.is_self_taught else 1
+        self._is_lenient = youth > 1
+        return min(max(youth, 1) ** (1 / 3), _MOST_LENIENCY)
+
+    def calibrated(self, detector: Detector) -> Profile:
+        """A profile from all that was added, which the operator says is normal."""
+        seen, notes = self.fresh.arrays()
+        return replace(calibrate(detector, seen, self.schedule.windows, notes), age=self.age)
 
     @property
     def progress(self) -> float:
@@ -64,7 +84,7 @@ class Learner:
         by_time = max(int(np.searchsorted(ages, self.schedule.first_seconds)) + 1, MIN_FLOWS - len(self.fresh))
         return max(min(by_time, self._enough_flows - len(self.fresh)), 1)
 
-    def add(self, seen: np.ndarray, cases: np.ndarray, incidents: set[int]) -> None:
+    def add(self, seen: np.ndarray, cases: np.ndarray | int = 0, incidents: Set[int] = frozenset()) -> None:
         """`incidents` holds every id in `cases` that has been reported."""
         if not len(seen):
             return
@@ -72,7 +92,7 @@ class Learner:
         notes["case"], notes["age"] = cases, self._ages(seen["flow"]["emitted"])
         self.age, self._clock = float(notes["age"][-1]), float(seen["flow"]["emitted"][-1])
         self.flagged |= incidents
-        flagged = np.flatnonzero(np.isin(cases, np.array([*incidents], np.uint64)))
+        flagged = np.flatnonzero(np.isin(notes["case"], np.array([*incidents], np.uint64)))
         if len(flagged) > _MOST_FLAGGED:
             is_kept = np.ones(len(seen), bool)
             is_kept[flagged] = np.arange(len(flagged)) % (len(flagged) // _MOST_FLAGGED + 1) == 0
@@ -84,6 +104,8 @@ class Learner:
 
         An attack's first flows often pass unflagged, so all that its source did on that service goes with it.
         """
+        if self._is_lenient:
+            tracker.dismiss_undecided()
         seen, notes = self.fresh.arrays()
         uses = uses_of(seen)
         undecided = np.array([case.id for case in tracker.cases.values() if not case.is_incident], np.uint64)

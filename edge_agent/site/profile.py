@@ -24,6 +24,7 @@ class Profile:
     peaks: np.ndarray | None  # the evidence of each normal episode; None under the published scoring
     age: float  # seconds of traffic watched in all
     accepted: tuple[int, ...] = ()  # the latest incidents that the operator called normal
+    is_self_taught: bool = False  # began as the agent's own first profile, not from `calibrate`
 
     @cached_property
     def baseline(self) -> Baseline:
@@ -37,6 +38,7 @@ class Profile:
     def save(self, path: Path) -> None:
         peaks = None if self.peaks is None else self.peaks.tolist()
         header = {"graph_hash": self.graph_hash, "peaks": peaks, "age": self.age, "accepted": self.accepted}
+        header["is_self_taught"] = self.is_self_taught
         write_archive(path, header, normal=self.normal, notes=self.notes, **self.heads._asdict())
 
     @classmethod
@@ -50,4 +52,5 @@ class Profile:
                 None if header["peaks"] is None else np.array(header["peaks"], float),
                 float(header["age"]),
                 tuple(header["accepted"]),
+                header["is_self_taught"],
             )

@@ -20,6 +20,7 @@ _MOST_MILD, _UNTIDY_EPISODES = 3, 12
 _SMALL = 0.15  # of the flows; more is trimmed only for a blatant attack
 _PASSING, _BRIEF = 0.6, 0.2  # of the time: how long a small channel, or one of any size, can last and not be a habit
 _HAMMERING_PACKETS = 10  # more than a system sends when it retries
+_TELLING_SECONDS = 180.0  # in less, even a lasting connection shows only once or twice
 _FEWEST_KNOWN = 25
 
 
@@ -27,10 +28,11 @@ def is_attack(detector: Detector, seen: np.ndarray) -> np.ndarray:
     # An attack can outnumber all else, so blocks are cut by time here. The flow count breaks ties.
     steps = np.minimum(np.abs(np.diff(seen["flow"]["emitted"], prepend=seen["flow"]["emitted"][0])), GAP_SECONDS)
     clock = np.cumsum(steps + 1 / len(seen))
+    most_mild = _MOST_MILD if clock[-1] >= _TELLING_SECONDS else 0
     clock /= clock[-1]
     channels = _unproven_channels(seen, clock)
     cases, ids = episodes(_blocks(detector, seen, clock, channels >= 0), detector.heads)
-    found = np.isin(ids, _contaminating(cases, len(seen)))
+    found = np.isin(ids, _contaminating(cases, len(seen), most_mild))
     return found | ((channels >= 0) & np.isin(channels, channels[found]))
 
 
@@ -48,12 +50,17 @@ def _unproven_channels(seen: np.ndarray, clock: np.ndarray) -> np.ndarray:
     np.maximum.at(last, members, clock)
     is_small = counts <= _SMALL * len(seen)
     is_passing = last - clock[channels.first] < np.where(is_small, _PASSING, _BRIEF)
-    # A spell of web requests to a neighbour is how apps control devices.
-    is_passing &= ~(is_inside & service_traits(seen["service"])["web"] & ~seen["failed"])[channels.first]
+    is_passing &= ~_is_app(seen)[channels.first]
     sent, received = (np.bincount(members, flows[name]) for name in ("src_packets", "dest_packets"))
     expects_answers = np.isin(flows["proto"][channels.first], (TCP, ARP))
     is_hammering = is_small & expects_answers & (sent > _HAMMERING_PACKETS * counts) & (sent > 5 * received)
     return np.where((is_passing | is_hammering)[members], members, -1)
+
+
+def _is_app(seen: np.ndarray) -> np.ndarray:
+    """A spell of web requests to a neighbour is how apps control devices."""
+    is_inside = is_private(seen["flow"]["dest_hi"], seen["flow"]["dest_lo"])
+    return is_inside & service_traits(seen["service"])["web"] & ~seen["failed"]
 
 
 def _blocks(detector: Detector, seen: np.ndarray, clock: np.ndarray, is_unproven: np.ndarray) -> Iterator[HeldOut]:
@@ -70,16 +77,18 @@ def _blocks(detector: Detector, seen: np.ndarray, clock: np.ndarray, is_unproven
         yield HeldOut.against(detector, seen[start:end], seen.compress(is_known))
 
 
-def _contaminating(cases: list[Case], flows: int) -> np.ndarray:
+def _contaminating(cases: list[Case], flows: int, most_mild: int) -> np.ndarray:
     """The ids of the episodes to take for attacks. Of the lesser ones only a few: a site with many is just untidy."""
-    if sum(case.peak > TYPICAL_DAILY_PEAK for case in cases) > _UNTIDY_EPISODES:
+    if sum(TYPICAL_DAILY_PEAK < case.peak <= _CLEAR_PEAK for case in cases) > _UNTIDY_EPISODES:
         cases = [case for case in cases if case.peak > _BLATANT_PEAK]
     chosen, trimmed, mild = [], 0, 0
     for case in sorted(cases, key=lambda case: -case.peak):
         is_mild = case.peak <= _CLEAR_PEAK
         is_new = case.peak > TYPICAL_DAILY_PEAK and "new_channel" in case.example_errors
+        if case.example is not None and _is_app(case.example)[0] and case.peak <= 2 * _CLEAR_PEAK:
+            continue
         fits = case.peak > _BLATANT_PEAK or trimmed + case.flows <= _SMALL * flows
-        if fits and (not is_mild or (is_new and mild < _MOST_MILD)):
+        if fits and (not is_mild or (is_new and mild < most_mild)):
             chosen.append(case.id)
             trimmed, mild = trimmed + case.flows, mild + is_mild
     return np.array(chosen, np.uint64)

@@ -110,10 +110,9 @@ def test_it_learns_and_a_subscriber_gets_one_incident_for_a_scan(tmp_path):
     state, capture = tmp_path / "state", tmp_path / "seen.pcap"
     with Testbed(speed=12) as bed:
         subscriber = subscribe(bed)
-        enough = ("--windows", 300)  # for several records of each lasting connection
-        other = ("--iface", "br0", "--state", tmp_path / "other", *enough)
+        other = ("--iface", "br0", "--state", tmp_path / "other")
         calibrate = Running(bed, "sensor", *EDGE_AGENT, "calibrate", *other)
-        agent = start(bed, state, *enough, "--metrics", 9100, mqtt=bed.mqtt_url)
+        agent = start(bed, state, "--metrics", 9100, mqtt=bed.mqtt_url)
         assert "learning (" in edge("status", "--state", state).stdout
         second = bed.run("sensor", *EDGE_AGENT, "--iface", "br0", "--state", state, check=False)
         assert "another agent is using" in error_of(second)

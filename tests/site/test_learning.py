@@ -8,7 +8,7 @@ from edge_agent.features.activity import Activity
 from edge_agent.incidents.alerts import Origin
 from edge_agent.pipeline import Policy
 from edge_agent.site.learner import Schedule
-from tests.traffic import T0, detector, flows, merged, plant
+from tests.traffic import T0, detector, flows, merged, plant, scan
 
 DAY = 86400
 
@@ -59,3 +59,10 @@ def test_a_long_attack_never_becomes_normal(run, start):
     last = [step for step in steps if len(step.seen)][-1]
     assert last.seen["flow"]["end"][-1] > T0 + 4.9 * DAY
     assert last.cases[last.seen["flow"]["dest_port"] == 6667].all()
+
+
+def test_a_busy_sites_slower_habits_are_learned_though_they_miss_the_first_profile(run):
+    historian = flows(np.arange(200, 3 * 3600, 240), "10.0.0.4", "10.0.0.11")
+    profiles, steps = run(plant(0, 3 * 3600, 1), historian, scan(300), windows=10)
+    assert profiles[0].age < 30
+    assert [alert["src_ip"] for alert in opened(steps)] == ["10.0.0.11"]

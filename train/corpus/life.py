@@ -31,10 +31,12 @@ class Site:
                 ]
                 if dice.chance(0.7 if self._is_closed else 0.2):
                     parts.append(self._routine(device, self._polling()))
-                parts += self._browsing(device) if dice.chance(0.15) and not self._is_closed else []
+                if dice.chance(0.15) and not self._is_closed:
+                    parts += [*self._browsing(device), self._occasion(device)]
         outward = () if self._is_closed else (self._stray, self._visitor, self._errand)
         for event in (self._upkeep, self._upkeep, self._upkeep, self._favour, self._favour, *outward):
             parts += [event() for _ in range(dice.count(1, 4) - 1)]
+        parts.append(self._occasion(dice.pick(self.devices)))
         flows = joined(parts)
         self.flows = flows.compress((flows["end"] >= 0) & (flows["end"] < self.end))
 
@@ -75,9 +77,6 @@ class Site:
         flows = between(
             at_times(flows, ends), device, None if habit.to_group else self._peers(device, habit, len(ends))
         )
-        if dice.chance(0.2):
-            outage = rng.uniform(0, self.end)
-            unanswered(flows, (ends > outage) & (ends < outage + period * dice.between(1, 10)))
         if dice.chance(0.4):  # a retry, here and there
             rows = rng.integers(len(flows), size=dice.count(1, 3))
             again = dice.between(1, 10)
@@ -92,7 +91,20 @@ class Site:
             )
             handshakes["continued"], handshakes["src_flags"] = False, handshakes["src_flags"] | SYN
             flows[rows] = handshakes
-        return flows
+        return self._with_outage(flows, period) if dice.chance(0.2) and not habit.to_group else flows
+
+    def _with_outage(self, flows: np.ndarray, period: float) -> np.ndarray:
+        """The server or the uplink is away for a while, and the device may try again and again."""
+        dice = self._dice
+        start, length = dice.rng.uniform(0, self.end), max(period * dice.between(1, 10), dice.between(20, 1200))
+        is_lost = (flows["end"] > start) & (flows["end"] < start + length)
+        unanswered(flows, is_lost)
+        if dice.chance(0.4) or not is_lost.any():
+            return flows
+        wait = dice.between(3, 60)
+        count = min(int(length / wait) + 1, 150)
+        retries = dice.sample(dice.sample(flows.compress(is_lost), 2), count)
+        return joined([flows, at_times(retries, dice.times(start, wait, count))])
 
     def _polling(self) -> Habit:
         """A machine that asks another the same few things for ever, as in Modbus or MQTT."""
@@ -156,6 +168,25 @@ class Site:
             parts.append(between(at_times(flows, ends), device, servers[dice.rng.zipf(1.2, count) % len(servers)]))
         return parts
 
+    def _occasion(self, device: int) -> np.ndarray:
+        """What happens a few times a day, and so escapes a short baseline: a neighbour's web page, a clip uploaded."""
+        dice = self._dice
+        if self.split > dice.between(1200, 4 * 3600):
+            return np.zeros(0, FLOW)
+        is_upload = dice.chance(0.3) and not self._is_closed
+        count = dice.count(1, 3 if is_upload else 20)
+        flows = dice.sample(dice.pick(self._stock.web).flows, count)
+        flows["proto"], flows["dest_port"], flows["continued"] = (
+            TCP,
+            443 if is_upload else dice.pick((80, 80, 443)),
+            False,
+        )
+        if is_upload:
+            more = dice.between(3, 60)
+            resized(resized(flows, "src", more, 10), "dest", more / 2, 0.2)
+        peer = dice.outside()[0] if is_upload else dice.pick([other for other in self.devices if other != device])
+        return between(at_times(flows, dice.times(self._later(), dice.between(1, 120), count)), device, peer)
+
     def _upkeep(self) -> np.ndarray:
         """A restart, a lease, a wake-up or a neighbour that is off: upkeep that the baseline may never have seen."""
         dice, device, start = self._dice, self._dice.pick([*self.devices, GATEWAY, LAN + 200]), self._later()
@@ -181,7 +212,7 @@ class Site:
             asking = resized(plain(count, ARP, 28, ARP_REQUEST), "src", dice.count(1, 4))
             asking["dest_packets"], asking["dest_bytes"], asking["dest_flags"] = 1, 28, ARP_REPLY
             if dice.chance(0.5):  # a system asks for an absent neighbour about once a second
-                seconds = dice.count(1, 60)
+                seconds = 60 if dice.chance(0.4) else dice.count(1, 60)
                 resized(unanswered(asking, slice(None)), "src", seconds / asking["src_packets"])
                 asking["start"] = asking["end"] - seconds + 1
             asking = at_times(asking, dice.times(start, max(dice.between(4, 120), 1 - asking["start"][0]), count))
