@@ -18,6 +18,7 @@ _HORIZONS = np.array([measure.horizon if measure.name in _SUMS else 1e-9 for mea
 _SIZE = MEASURE_NAMES.index("size_sent")
 _NEW_SOURCES = MEASURE_NAMES.index("new_sources")
 _NOISE = 0.35  # spreads; a smaller excess is what any sample's maximum leaves over
+_BYSTANDING = [MEASURE_NAMES.index(name) for name in ("sources", "target_burst", "ports_contacted")]
 _ROWS = {name: row for row, name in enumerate(FEATURES)}
 
 
@@ -107,13 +108,16 @@ class Baseline:
         reference = self._references(use, service)
         excess = measures - self._high.take(reference, axis=0)
         excess[:, _NEW_SOURCES] *= device < 0  # when the agent starts, the site's own devices all turn up at once
+        is_new_channel = self._channels.find(keys.channel) < 0
+        # A known channel is no part of a crowd or a sweep, even if its victim or its own source is in one.
+        excess[:, _BYSTANDING] *= is_new_channel[:, None]
         excess /= self._spread.take(reference, axis=0)
         is_new_pair = np.where(keys.traits["upkeep"], self._neighbours.find(keys.pair), self._pairs.find(keys.pair)) < 0
         named = {
             "new_device": device < 0,
             "new_peer": is_new_pair,
             "new_service": use < 0,
-            "new_channel": self._channels.find(keys.channel) < 0,
+            "new_channel": is_new_channel,
             "new_site_service": service < 0,
             "new_site_peer": peer < 0,
             **keys.traits,
