@@ -3,7 +3,6 @@
 Only the interface and the clock are stand-ins. Run on Linux: python -m benchmarks.memory flood|month
 """
 
-import os
 import re
 import subprocess
 import sys
@@ -13,6 +12,7 @@ from pathlib import Path
 import click
 
 from edge_agent.live.footprint import economise
+from edge_agent.startup import hurry
 
 LIMIT_MB, MOST_GROWTH_MB = 300, 10
 DAY = 86_400
@@ -34,7 +34,7 @@ def _written() -> float:
 @click.option("--rate", default=50_000, show_default=True, help="Of the flood, in flows a second.")
 @click.option("--days", default=30, show_default=True)
 def main(case: str, flows: int, rate: int, days: int) -> None:
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    hurry()
     economise()
     import numpy as np
 
