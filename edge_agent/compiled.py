@@ -4,11 +4,13 @@ import hashlib
 import logging
 import os
 from collections.abc import Callable
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numba as _numba
 import numpy as np
+from numba.core import event
 
 log = logging.getLogger(__name__)
 
@@ -28,9 +30,23 @@ def _cache_folder() -> Path:
 
 
 CACHE = _cache_folder()
-if not CACHE.exists():
-    log.info("First run: compiling for this processor. Later runs start at once.")
 numba.config.CACHE_DIR = str(CACHE)
+
+
+@cache
+def say_compiling() -> None:
+    log.info("First run: compiling for this processor. Later runs start at once.")
+
+
+class _Announcer(event.Listener):
+    def on_start(self, _: event.Event) -> None:
+        say_compiling()
+
+    def on_end(self, _: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _Announcer())
 
 
 def kernel(function: Callable[..., Any]) -> Any:

@@ -50,8 +50,9 @@ def _analyse(given: Given) -> None:
     policy = policy_of(given)
     # A broker in the gateway's config file isn't meant for a file named on the command line.
     broker = broker_of(given) if rank("mqtt") <= rank("read") else None
+    detector, profile = detector_of(given), StateFolder(given["state"]).load_profile()
     batches = started(observations(given["read"]))
-    steps = Analysis(detector_of(given), StateFolder(given["state"]).load_profile(), policy).run(batches)
+    steps, count, incidents = Analysis(detector, profile, policy).run(batches), 0, 0
     with ExitStack() as stack:
         if given["scores"]:
             steps = write_scores(steps, stack.enter_context(open_output(given["scores"], given["read"])))
@@ -65,9 +66,12 @@ def _analyse(given: Given) -> None:
             if publisher:
                 publisher.send(step.alerts)
             print_events(step.alerts)
+            count += len(step.seen)
+            incidents += sum(alert["incident"]["state"] == "open" for alert in step.alerts)
         while publisher and (queued := publisher.stats()["queued"]):
             if not publisher.drain(DELIVERY_SECONDS) and publisher.stats()["queued"] == queued:
                 raise UserError(f"{queued} alerts didn't reach {broker}; check the broker, and read the file again")
+    log.info("Flows: %d; incidents: %d; backend: %s.", count, incidents, detector.backend)
 
 
 @click.command()
@@ -75,8 +79,9 @@ def _analyse(given: Given) -> None:
 @options("iface", "read", *MODEL, "learn_seconds", many_files=True)
 def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
     """Make the site's profile from normal traffic: --read FILE... or --iface NAME."""
-    state = StateFolder(given["state"])
-    if more_files or reads_file():
+    state, is_offline = StateFolder(given["state"]), more_files or reads_file()
+    detector = detector_of(given)
+    if is_offline:
         from edge_agent.offline import calibrate_on, observations
 
         paths = [*(given["read"] if rank("read") == 0 or not more_files else ()), *more_files]
@@ -84,7 +89,7 @@ def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
             if not path.exists() and str(path) != "-":
                 started(observations(path))  # fails now, not after the files before it
         state.create()
-        profile = calibrate_on(detector_of(given), paths, given["windows"])
+        profile = calibrate_on(detector, paths, given["windows"])
     else:
         from edge_agent.live.service import calibrate_live
         from edge_agent.live.tap import Tap
@@ -92,11 +97,11 @@ def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
 
         tap = Tap(given["iface"])
         state.create()
-        profile = calibrate_live(detector_of(given), tap, Schedule(given["windows"], given["learn_seconds"]))
+        profile = calibrate_live(detector, tap, Schedule(given["windows"], given["learn_seconds"]))
     with state.editing():
         state.save_profile(profile)
-    facts = (len(profile.normal), profile.age / 60, profile.baseline.device_count, state.profile)
-    log.info("Calibrated on %d flows from %.0f minutes and %d devices: %s", *facts)
+    facts = (len(profile.normal), profile.age / 60, profile.baseline.device_count, detector.backend, state.profile)
+    log.info("Calibrated on %d flows from %.0f minutes and %d devices; backend: %s. Saved as %s", *facts)
 
 
 @click.command()

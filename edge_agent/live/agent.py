@@ -81,6 +81,7 @@ class Agent:
         return self._keeper.is_busy
 
     def run(self, stop: threading.Event) -> None:
+        log.info("Capturing on %s; backend: %s.", self._tap.interface, self._keeper.detector.backend)
         try:
             self.step(self._tap.take(0))
             notify("READY=1")

@@ -9,7 +9,7 @@ import numpy as np
 
 from edge_agent.capture.decode import FRAME, Decoder
 from edge_agent.capture.live import index_block
-from edge_agent.compiled import CACHE
+from edge_agent.compiled import CACHE, say_compiling
 from edge_agent.features.activity import Activity
 from edge_agent.flows.community_id import community_id
 from edge_agent.flows.record import FLOW, TCP
@@ -21,6 +21,7 @@ _DONE = CACHE / "live-kernels"
 def warm_up() -> None:
     """A first start compiles in a child process, because the compiler never gives its memory back."""
     if not _DONE.exists():
+        say_compiling()
         command = [sys.executable, "-m", __name__]
         subprocess.run(command, cwd=Path(__file__).parents[2], stdin=subprocess.DEVNULL, capture_output=True)
     _call_each()

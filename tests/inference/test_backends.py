@@ -13,10 +13,8 @@ without_gpu = pytest.mark.skipif(GPU is not None, reason="there is a GPU")
 
 
 @without_gpu
-def test_auto_says_what_it_picked(caplog):
-    with caplog.at_level("INFO", "edge_agent"):
-        assert load_detector(DEFAULT).backend == "cpu"
-    assert caplog.messages[-1] == "backend: cpu"
+def test_auto_falls_to_the_cpu():
+    assert load_detector(DEFAULT).backend == "cpu"
 
 
 @without_gpu
