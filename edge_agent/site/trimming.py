@@ -21,6 +21,7 @@ _SMALL = 0.15  # of the flows; more is trimmed only for a blatant attack
 _PASSING, _BRIEF = 0.6, 0.2  # of the time: how long a small channel, or one of any size, can last and not be a habit
 _HAMMERING_PACKETS = 10  # more than a system sends when it retries
 _TELLING_SECONDS = 180.0  # in less, even a lasting connection shows only once or twice
+_POOL = 8
 _FEWEST_KNOWN = 25
 
 
@@ -51,6 +52,12 @@ def _unproven_channels(seen: np.ndarray, clock: np.ndarray) -> np.ndarray:
     is_small = counts <= _SMALL * len(seen)
     is_passing = last - clock[channels.first] < np.where(is_small, _PASSING, _BRIEF)
     is_passing &= ~_is_app(seen)[channels.first]
+    # Many servers that answer are browsing, or a pool.
+    answering = KeySet(hashed(members, flows["dest_lo"])[~seen["failed"]])
+    is_working = np.bincount(members, seen["failed"]) < counts / 2
+    is_passing &= ~is_working | (
+        np.bincount(members[~seen["failed"]][answering.first], minlength=len(channels)) < _POOL
+    )
     sent, received = (np.bincount(members, flows[name]) for name in ("src_packets", "dest_packets"))
     expects_answers = np.isin(flows["proto"][channels.first], (TCP, ARP))
     is_hammering = is_small & expects_answers & (sent > _HAMMERING_PACKETS * counts) & (sent > 5 * received)

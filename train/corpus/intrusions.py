@@ -152,7 +152,9 @@ class Intruder:
         dice, actor = self._dice, self._actor()
         count = dice.count(1, 8)
         flows = self._session(count)
-        if dice.chance(0.3):  # on a service that the site uses
+        if dice.chance(0.2):
+            flows["dest_port"] = dice.pick(WEB_PORTS[:2])
+        elif dice.chance(0.3):  # on a service that the site uses
             own = self._own_flows()
             own = own.compress((own["proto"] == TCP) & (own["dest_lo"] >> 16 == LAN >> 16))
             flows = dice.sample(dice.sample(own, 1), count) if len(own) else flows

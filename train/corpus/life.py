@@ -3,7 +3,7 @@
 import numpy as np
 
 from edge_agent.features.services import CONTROL_PORTS, SHARING_PORTS, is_private
-from edge_agent.flows.record import ARP, ARP_REPLY, ARP_REQUEST, FLOW, ICMP, SYN, TCP, UDP, joined
+from edge_agent.flows.record import ARP, ARP_REPLY, ARP_REQUEST, FLOW, ICMP, IPV4_PREFIX, SYN, TCP, UDP, joined
 from train.corpus.stock import GATEWAY, LAN, Dice, Habit, Stock, at_times, between, plain, resized, unanswered
 
 _MOST_FLOWS = 700  # of one habit
@@ -15,7 +15,7 @@ class Site:
 
     def __init__(self, stock: Stock, dice: Dice) -> None:
         self._stock, self._dice = stock, dice
-        self.split = dice.between(90, 2 * 86400)
+        self.split = dice.between(90 if dice.chance(0.8) else 4 * 3600, 2 * 86400)
         self.end = self.split + min(max(self.split * dice.between(0.3, 4), 600), 2 * 86400)
         self._is_closed = dice.chance(0.2)  # a plant that doesn't reach the internet
         self._partners: list[tuple[int, int]] = []
@@ -57,7 +57,12 @@ class Site:
             moves = is_private(hi, lo) & (hi == 0) & (lo & 0xFFFFFFFF != 0)
             flows[f"{end}_lo"] = np.where(moves, (lo & 0xFFF) + (LAN + (number + 1 << 12)), lo)
             flows[f"{end}_mac"] = np.where(mac != 0, mac ^ np.uint64(number + 1 << 24), mac)
-        return at_times(flows, ends - self._dice.rng.uniform(0, max(ends[-1] - self.end, 0)))
+        at_times(flows, ends - self._dice.rng.uniform(0, max(ends[-1] - self.end, 0)))
+        if self.split < self._dice.between(1800, 2 * 86400):
+            return flows
+        # The recordings are of devices being set up. In a long baseline, a settled one has done nearly all it does.
+        earlier = flows.compress((flows["end"] > self.split) & (self._dice.rng.random(len(flows)) < 0.7))
+        return joined([flows, at_times(earlier, earlier["end"] % self.split)])
 
     def _routine(self, device: int, habit: Habit) -> np.ndarray:
         """One service, used regularly or in bursts, with the rotating peers, jitter and outages of real life."""
@@ -171,7 +176,7 @@ class Site:
     def _occasion(self, device: int) -> np.ndarray:
         """What happens a few times a day, and so escapes a short baseline: a neighbour's web page, a clip uploaded."""
         dice = self._dice
-        if self.split > dice.between(1200, 4 * 3600):
+        if self.split > dice.between(1200, 3 * 3600):
             return np.zeros(0, FLOW)
         is_upload = dice.chance(0.3) and not self._is_closed
         count = dice.count(1, 3 if is_upload else 20)
@@ -225,14 +230,16 @@ class Site:
         device: int | np.ndarray
         far: int | np.ndarray
         device, far = dice.pick(self.devices), GATEWAY if dice.chance(0.4) else int(dice.outside()[0])
-        if dice.chance(0.2):  # frames damaged on the air
+        if dice.chance(0.3):  # frames damaged on the air
             flows = plain(count, TCP, 40)
             flows["proto"], flows["src_flags"] = (
                 dice.rng.choice([TCP, TCP, UDP, 200], count),
                 dice.pick((SYN, 0x10, 0x14)),
             )
             flows["dest_port"] = dice.rng.integers(1, 65535, count)
-            device, far = dice.outside(count), dice.outside(count)
+            anywhere = (IPV4_PREFIX + dice.rng.integers(11 << 24, 1 << 32, count)).astype(np.uint64)
+            is_from_device = flows["src_flags"][0] != SYN and dice.chance(0.6)
+            device, far = anywhere, device if is_from_device else dice.outside(count)
         elif dice.chance(0.4):
             flows = resized(plain(count, UDP, dice.count(48, 400)), "src", dice.count(1, 5))
             flows["src_port"], flows["dest_port"] = (
