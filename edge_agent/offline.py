@@ -34,12 +34,12 @@ def observations(path: Path) -> Iterator[np.ndarray]:
     return map(Activity().observe, stream_flows(path))
 
 
-def calibrate_on(detector: Detector, paths: Sequence[Path], windows: int) -> Profile:
+def calibrate_on(detector: Detector, paths: Sequence[Path], windows: int, is_vetted: bool = False) -> Profile:
     learner = Learner(Schedule(windows), detector.layout.steps)
     for path in paths:
         for seen in observations(path):
             learner.add(seen)
-    return learner.calibrated(detector)
+    return learner.calibrated(detector, is_vetted)
 
 
 class Analysis:

@@ -76,7 +76,7 @@ def _analyse(given: Given) -> None:
 
 @click.command()
 @click.argument("more_files", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[FILE]...")
-@options("iface", "read", *MODEL, "learn_seconds", many_files=True)
+@options("iface", "read", *MODEL, "learn_seconds", "vetted", many_files=True)
 def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
     """Make the site's profile from normal traffic: --read FILE... or --iface NAME."""
     state, is_offline = StateFolder(given["state"]), more_files or reads_file()
@@ -89,7 +89,7 @@ def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
             if not path.exists() and str(path) != "-":
                 started(observations(path))  # fails now, not after the files before it
         state.create()
-        profile = calibrate_on(detector, paths, given["windows"])
+        profile = calibrate_on(detector, paths, given["windows"], given["vetted"])
     else:
         from edge_agent.live.service import calibrate_live
         from edge_agent.live.tap import Tap
@@ -97,7 +97,7 @@ def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
 
         tap = Tap(given["iface"])
         state.create()
-        profile = calibrate_live(detector, tap, Schedule(given["windows"], given["learn_seconds"]))
+        profile = calibrate_live(detector, tap, Schedule(given["windows"], given["learn_seconds"]), given["vetted"])
     with state.editing():
         state.save_profile(profile)
     facts = (len(profile.normal), profile.age / 60, profile.baseline.device_count, detector.backend, state.profile)

@@ -67,6 +67,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "mqtt_key": {"type": _PATH, "help": "Its key."},
     "home_assistant": {"is_flag": True, "help": "Announce the sensor to Home Assistant."},
     "metrics": {"metavar": "[HOST:]PORT", "help": "Serve Prometheus metrics; on loopback unless HOST is given."},
+    "vetted": {"is_flag": True, "help": "The traffic is known to hold no attack, so none of it is trimmed."},
     "json": {"is_flag": True, "help": "Print JSON."},
 }
 MODEL = ("state", "model", "backend", "windows")

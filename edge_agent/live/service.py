@@ -74,7 +74,7 @@ def serve(
         agent.run(stop)
 
 
-def calibrate_live(detector: Detector, tap: Tap, schedule: Schedule) -> Profile:
+def calibrate_live(detector: Detector, tap: Tap, schedule: Schedule, is_vetted: bool = False) -> Profile:
     """Listens until there is enough for a profile. An interrupt makes do with what has come."""
     learner, activity, told = Learner(schedule, detector.layout.steps), Activity(), -1.0
     warm_up()
@@ -90,4 +90,4 @@ def calibrate_live(detector: Detector, tap: Tap, schedule: Schedule) -> Profile:
         tap.stop()  # lasting connections may have given no record yet
         while tap.has_more:
             learner.add(activity.observe(tap.take(0).flows))
-    return learner.calibrated(detector)
+    return learner.calibrated(detector, is_vetted)

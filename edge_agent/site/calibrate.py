@@ -39,6 +39,7 @@ def calibrate(
     age, is_published = watched_seconds(seen), detector.published_threshold is not None
     notes = np.zeros(len(seen), NOTE) if notes is None else notes
     if not (is_published or is_vetted) and MIN_FLOWS <= (is_kept := ~is_attack(detector, seen)).sum() < len(seen):
+        log.info("Left out %d of %d flows that look like an attack.", (~is_kept).sum(), len(seen))
         seen, notes = seen.compress(is_kept), notes.compress(is_kept)
     blocks = list(hold_out(detector, seen, notes["trusted"]))
     if heads is None:

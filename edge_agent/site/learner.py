@@ -50,10 +50,10 @@ class Learner:
         self._is_lenient = youth > 1
         return min(max(youth, 1) ** (1 / 3), _MOST_LENIENCY)
 
-    def calibrated(self, detector: Detector) -> Profile:
+    def calibrated(self, detector: Detector, is_vetted: bool = False) -> Profile:
         """A profile from all that was added, which the operator says is normal."""
         seen, notes = self.fresh.arrays()
-        return replace(calibrate(detector, seen, self.schedule.windows, notes), age=self.age)
+        return replace(calibrate(detector, seen, self.schedule.windows, notes, is_vetted=is_vetted), age=self.age)
 
     @property
     def progress(self) -> float:

@@ -17,7 +17,9 @@ from edge_agent.site.sample import uses_of
 
 _CLEAR_PEAK, _BLATANT_PEAK = 3 * TYPICAL_DAILY_PEAK, 8 * TYPICAL_DAILY_PEAK
 _MOST_MILD, _UNTIDY_EPISODES = 3, 12
-_SMALL = 0.15  # of the flows; more is trimmed only for a blatant attack
+_SMALL = 0.15  # of the flows
+_OUTBURST = 3.0  # times the site's whole rate of flows
+_HABIT_SECONDS = 2 * 3600.0  # neighbours that talk this far apart have a habit, however rare
 _PASSING, _BRIEF = 0.6, 0.2  # of the time: how long a small channel, or one of any size, can last and not be a habit
 _HAMMERING_PACKETS = 10  # more than a system sends when it retries
 _TELLING_SECONDS = 180.0  # in less, even a lasting connection shows only once or twice
@@ -29,11 +31,9 @@ def is_attack(detector: Detector, seen: np.ndarray) -> np.ndarray:
     # An attack can outnumber all else, so blocks are cut by time here. The flow count breaks ties.
     steps = np.minimum(np.abs(np.diff(seen["flow"]["emitted"], prepend=seen["flow"]["emitted"][0])), GAP_SECONDS)
     clock = np.cumsum(steps + 1 / len(seen))
-    most_mild = _MOST_MILD if clock[-1] >= _TELLING_SECONDS else 0
-    clock /= clock[-1]
     channels = _unproven_channels(seen, clock)
     cases, ids = episodes(_blocks(detector, seen, clock, channels >= 0), detector.heads)
-    found = np.isin(ids, _contaminating(cases, len(seen), most_mild))
+    found = np.isin(ids, _contaminating(cases, len(seen), clock[-1]))
     return found | ((channels >= 0) & np.isin(channels, channels[found]))
 
 
@@ -50,7 +50,9 @@ def _unproven_channels(seen: np.ndarray, clock: np.ndarray) -> np.ndarray:
     last = np.zeros(len(channels))
     np.maximum.at(last, members, clock)
     is_small = counts <= _SMALL * len(seen)
-    is_passing = last - clock[channels.first] < np.where(is_small, _PASSING, _BRIEF)
+    lifetimes = last - clock[channels.first]
+    is_passing = lifetimes < np.where(is_small, _PASSING, _BRIEF) * clock[-1]
+    is_passing &= (lifetimes < _HABIT_SECONDS) | ~is_inside[channels.first]
     is_passing &= ~_is_app(seen)[channels.first]
     # Many servers that answer are browsing, or a pool.
     answering = KeySet(hashed(members, flows["dest_lo"])[~seen["failed"]])
@@ -72,7 +74,7 @@ def _is_app(seen: np.ndarray) -> np.ndarray:
 
 def _blocks(detector: Detector, seen: np.ndarray, clock: np.ndarray, is_unproven: np.ndarray) -> Iterator[HeldOut]:
     """With a block go its hosts' unproven flows, whichever blocks those are in."""
-    edges = np.unique([0, *np.searchsorted(clock, np.arange(1, BLOCKS) / BLOCKS), len(seen)])
+    edges = np.unique([0, *np.searchsorted(clock, np.arange(1, BLOCKS) / BLOCKS * clock[-1]), len(seen)])
     sources, victims = seen["flow"]["src_lo"], np.where(seen["failed"], seen["flow"]["dest_lo"], seen["flow"]["src_lo"])
     for start, end in pairwise(edges):
         is_elsewhere = np.ones(len(seen), bool)
@@ -84,18 +86,21 @@ def _blocks(detector: Detector, seen: np.ndarray, clock: np.ndarray, is_unproven
         yield HeldOut.against(detector, seen[start:end], seen.compress(is_known))
 
 
-def _contaminating(cases: list[Case], flows: int, most_mild: int) -> np.ndarray:
-    """The ids of the episodes to take for attacks. Of the lesser ones only a few: a site with many is just untidy."""
-    if sum(TYPICAL_DAILY_PEAK < case.peak <= _CLEAR_PEAK for case in cases) > _UNTIDY_EPISODES:
-        cases = [case for case in cases if case.peak > _BLATANT_PEAK]
-    chosen, trimmed, mild = [], 0, 0
+def _contaminating(cases: list[Case], flows: int, seconds: float) -> np.ndarray:
+    """The ids of the episodes to take for attacks.
+
+    A blatant outburst always is one. Other strangeness is if there is little of it: a site with much is just untidy.
+    """
+    chosen, others = [], []
     for case in sorted(cases, key=lambda case: -case.peak):
-        is_mild = case.peak <= _CLEAR_PEAK
-        is_new = case.peak > TYPICAL_DAILY_PEAK and "new_channel" in case.example_errors
-        if case.example is not None and _is_app(case.example)[0] and case.peak <= 2 * _CLEAR_PEAK:
-            continue
-        fits = case.peak > _BLATANT_PEAK or trimmed + case.flows <= _SMALL * flows
-        if fits and (not is_mild or (is_new and mild < most_mild)):
-            chosen.append(case.id)
-            trimmed, mild = trimmed + case.flows, mild + is_mild
-    return np.array(chosen, np.uint64)
+        is_app = case.example is not None and _is_app(case.example)[0]
+        if case.peak > _BLATANT_PEAK and case.flows / flows > _OUTBURST * (case.end - case.start) / seconds:
+            chosen.append(case)
+        elif case.peak > (2 * _CLEAR_PEAK if is_app else TYPICAL_DAILY_PEAK):
+            others.append(case)
+    mild = [case for case in others if case.peak <= _CLEAR_PEAK]
+    if sum(case.flows for case in others) <= _SMALL * flows and len(mild) <= _UNTIDY_EPISODES:
+        chosen += [case for case in others if case.peak > _CLEAR_PEAK]
+        if seconds >= _TELLING_SECONDS:
+            chosen += [case for case in mild if "new_channel" in case.example_errors][:_MOST_MILD]
+    return np.array([case.id for case in chosen], np.uint64)
