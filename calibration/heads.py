@@ -9,6 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from calibration.score import flow_scores
+
 # The pull toward the trained head, in flows' worth of evidence. Without it a head would normalise an attack away.
 SHRINKAGE = 3.0
 
@@ -34,19 +36,26 @@ class Outputs(NamedTuple):
 Model = Callable[[np.ndarray, np.ndarray, Heads], Outputs]  # features (B, T, F), context (B, T, C), heads
 
 
-def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.ndarray, weights: np.ndarray) -> Heads:
-    """Heads under which the network rebuilds these normal windows better. `weights` is (B, T).
+def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.ndarray, is_published: bool) -> Heads:
+    """Heads under which these normal windows score lower. Steps that are all zeros are padding.
 
-    The reconstruction is linear in the output head's weights, so this is one ridge regression per feature.
+    The reconstruction is linear in the output head's weights, so this is one ridge regression per feature, on the
+    error that the score counts.
     """
     outputs = model(features, context, trained)
     summary = np.column_stack([outputs.latents.mean(axis=1), np.ones(len(features))]).astype(np.float64)  # (B, L+1)
-    error = (features - outputs.reconstruction) * weights[..., None]
+    if is_published:
+        error, counts = (
+            features - outputs.reconstruction,
+            np.broadcast_to(np.any(features, axis=2, keepdims=True), features.shape),
+        )
+    else:
+        error, counts = flow_scores(features, outputs.reconstruction)[0], features > 0
     change = np.zeros((2, summary.shape[1], features.shape[2]))
     for feature in range(features.shape[2]):
-        terms = np.stack([outputs.decoded[..., feature], np.ones(weights.shape)], axis=-1)  # (B, T, 2)
-        design = (terms[..., None] * summary[:, None, None, :]).reshape(weights.size, -1)
-        gram = design.T @ (design * weights.reshape(-1, 1)) + SHRINKAGE * np.eye(design.shape[1])
-        change[..., feature] = np.linalg.solve(gram, design.T @ error[..., feature].ravel()).reshape(2, -1)
+        windows, steps = np.nonzero(counts[..., feature])
+        design = np.hstack([summary[windows] * outputs.decoded[windows, steps, feature, None], summary[windows]])
+        gram = design.T @ design + SHRINKAGE * np.eye(design.shape[1])
+        change[..., feature] = np.linalg.solve(gram, design.T @ error[windows, steps, feature]).reshape(2, -1)
     step = np.concatenate(change, axis=1).astype(np.float32)  # (L+1, 2F)
     return trained._replace(output_weight=trained.output_weight + step[:-1], output_bias=trained.output_bias + step[-1])

@@ -45,7 +45,7 @@ def calibrate(
     if heads is None:
         rows = spread_windows(blocks, windows)
         features, context = (np.ascontiguousarray(part) for part in np.split(rows, [len(detector.layout.features)], 2))
-        heads = fit_heads(detector.model, detector.heads, features, context, np.asarray(rows.any(axis=2), np.float32))
+        heads = fit_heads(detector.model, detector.heads, features, context, is_published)
     peaks = None if is_published else np.array([case.peak for case in episodes(blocks, heads)[0] if case.peak])
     return Profile(detector.graph_hash, heads, seen, notes, peaks, age)
 

@@ -31,12 +31,21 @@ def test_heads_undo_a_sites_bias_as_far_as_the_evidence_goes(windows, least, mos
     rng = np.random.default_rng(0)
     features, context = rng.uniform(0, 2, (windows, 8, 3)), rng.normal(size=(windows, 8, 2))
     trained = Heads.identity(2, 3)
-    heads = fit_heads(halving_model, trained, features, context, np.ones((windows, 8)))
+    heads = fit_heads(halving_model, trained, features, context, is_published=True)
     before, after = (
         np.abs(halving_model(features, context, h).reconstruction - features).mean() for h in (trained, heads)
     )
     assert least <= after / before < most
     assert not trained.output_bias.any()
+
+
+def test_heads_learn_to_explain_a_deviation_that_the_site_has_and_leave_the_others():
+    rng = np.random.default_rng(0)
+    features, context = np.zeros((100, 8, 3)), rng.normal(size=(100, 8, 2))
+    features[:, -1, 0] = 1
+    heads = fit_heads(halving_model, Heads.identity(2, 3), features, context, is_published=False)
+    rebuilt = halving_model(np.ones((1, 8, 3)), context[:1], heads).reconstruction[0, -1]
+    assert rebuilt == pytest.approx([1, 0.3, 0.3], abs=0.05)
 
 
 def test_without_evidence_the_threshold_follows_the_assumed_tail():
