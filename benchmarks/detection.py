@@ -45,6 +45,10 @@ class Site:
                 tests[name] = flows, labels_of(flows, truth) if truth.exists() else np.full(len(flows), "")
         return cls(read_flows(next(folder.glob("normal.*"))), tests)
 
+    @property
+    def briefly(self) -> np.ndarray:
+        return self.normal[: max(len(self.normal) // 4, 100)]
+
     def contaminated(self, is_scattered: bool) -> np.ndarray:
         """The normal flows, with as many flows from each of the site's own attacks, as far as it has them."""
         rng, parts = np.random.default_rng(0), [self.normal]
@@ -100,7 +104,7 @@ def _row(name: str, sites: list[dict]) -> list[object]:
     attacks, true, false = (sum(site[key] for site in sites) for key in ("attacks", "true", "false"))
     flagged, auc, mcc = (np.nanmean([site[key] for site in sites]) for key in ("flagged", "auc", "mcc"))
     missed = [attack for site in sites for attack in site["missed"]]
-    logging.warning("%s missed: %s", name, ", ".join(missed) or "none")
+    click.echo(f"{name} missed: {', '.join(missed) or 'none'}", err=True)
     return [name, f"{attacks - len(missed)} of {attacks}", true, false, f"{flagged:.2%}", f"{auc:.3f}", f"{mcc:.2f}"]
 
 
@@ -119,6 +123,8 @@ def _variants(
     yield "Defaults", detector, lambda site: fitted(site.normal)
     yield "Heads not fitted", detector, lambda site: fitted(site.normal, heads=detector.heads)
     yield "No network", plain, lambda site: fitted(site.normal, plain, plain.heads)
+    yield "A quarter of the calibration traffic", detector, lambda site: fitted(site.briefly)
+    yield "... heads not fitted", detector, lambda site: fitted(site.briefly, heads=detector.heads)
     if stage_two:
         yield "Heads from stage II", detector, lambda site: fitted(site.normal, heads=stage_two(site))
     yield "5% attacks in calibration, in runs", detector, lambda site: fitted(site.contaminated(False))

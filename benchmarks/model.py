@@ -37,7 +37,10 @@ def measure() -> None:
     for batch in (1, 16, 256):
         shapes = [(batch, layout.steps, len(names)) for names in (layout.features, layout.context)]
         features, context = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
-        times = [_seconds(partial(model, features, context, ours.heads), 200) / batch for model in (ours.model, checkpoint.run)]
+        times = [
+            _seconds(partial(model, features, context, ours.heads), 200) / batch
+            for model in (ours.model, checkpoint.run)
+        ]
         rows.append([batch, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])
     print_table("The network, microseconds a window", ["Batch", "ONNX Runtime", "PyTorch eager", "Ratio"], rows)
 

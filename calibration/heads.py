@@ -13,6 +13,8 @@ from calibration.score import flow_scores
 
 # The pull toward the trained head, in flows' worth of evidence. Without it a head would normalise an attack away.
 SHRINKAGE = 3.0
+# Features that don't deviate add nothing to a score, but a little weight on them keeps the correction local.
+UNSCORED_WEIGHT = 0.03
 
 
 class Heads(NamedTuple):
@@ -44,18 +46,16 @@ def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.nd
     """
     outputs = model(features, context, trained)
     summary = np.column_stack([outputs.latents.mean(axis=1), np.ones(len(features))]).astype(np.float64)  # (B, L+1)
-    if is_published:
-        error, counts = (
-            features - outputs.reconstruction,
-            np.broadcast_to(np.any(features, axis=2, keepdims=True), features.shape),
-        )
-    else:
-        error, counts = flow_scores(features, outputs.reconstruction)[0], features > 0
+    error, weights = features - outputs.reconstruction, np.ones(features.shape)
+    if not is_published:
+        error, weights = flow_scores(features, outputs.reconstruction)[0], np.where(features > 0, 1, UNSCORED_WEIGHT)
+    weights *= np.any(features, axis=2, keepdims=True) | np.any(context, axis=2, keepdims=True)
     change = np.zeros((2, summary.shape[1], features.shape[2]))
     for feature in range(features.shape[2]):
-        windows, steps = np.nonzero(counts[..., feature])
-        design = np.hstack([summary[windows] * outputs.decoded[windows, steps, feature, None], summary[windows]])
-        gram = design.T @ design + SHRINKAGE * np.eye(design.shape[1])
-        change[..., feature] = np.linalg.solve(gram, design.T @ error[windows, steps, feature]).reshape(2, -1)
+        terms = np.stack([outputs.decoded[..., feature], np.ones(features.shape[:2])], axis=-1)  # (B, T, 2)
+        design = (terms[..., None] * summary[:, None, None, :]).reshape(-1, 2 * summary.shape[1])
+        weighted = design.T * weights[..., feature].ravel()
+        gram = weighted @ design + SHRINKAGE * np.eye(design.shape[1])
+        change[..., feature] = np.linalg.solve(gram, weighted @ error[..., feature].ravel()).reshape(2, -1)
     step = np.concatenate(change, axis=1).astype(np.float32)  # (L+1, 2F)
     return trained._replace(output_weight=trained.output_weight + step[:-1], output_bias=trained.output_bias + step[-1])
