@@ -22,4 +22,4 @@ def run(command: click.Command) -> None:
     try:
         shell.run(command)
     except ModuleNotFoundError as error:
-        sys.exit(f"error: {error.name} is not installed; pip install 'cda-adn[train]'")
+        sys.exit(f"error: {error.name} is not installed; in a clone of cda-adn, run pip install '.[train]'")

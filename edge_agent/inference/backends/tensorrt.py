@@ -13,7 +13,7 @@ from edge_agent.errors import UserError
 from edge_agent.inference.bundle import Engine
 
 MOST_WINDOWS = 256  # an engine's largest batch; more are run in turns
-_INSTALL = "pip install 'cda-adn[tensorrt]', or on a Jetson see docs/gpu.md"
+_INSTALL = "pip install '.[tensorrt]' in a clone of cda-adn, or on a Jetson see docs/gpu.md"
 _REBUILD = "build it again on this machine with edge-export BUNDLE --output BUNDLE --trt"
 
 
