@@ -138,6 +138,7 @@ class Baseline:
             "site_outside": np.log1p(self._device_outside.sum()),
             "usually_opens": np.sqrt(self._opens[use]),
             "size_spread": np.log(self._spread[reference, _SIZE]),
+            "baseline_is_brief": np.exp(-self.seconds / 7200),  # the chance that it missed a two-hourly habit
             "baseline_span": np.log(min(max(self.seconds, 60.0), 2 * 86400.0)),
         }
         values = np.empty((len(FEATURES), len(seen)), np.float32)

@@ -69,6 +69,7 @@ HABIT_TRAITS = (
     "usually_opens",
     "size_spread",
     "baseline_span",
+    "baseline_is_brief",
 )
 
 FEATURES = (*DEVIATIONS, *MEASURE_NAMES, *FLOW_TRAITS, *HABIT_TRAITS)

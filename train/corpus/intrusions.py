@@ -26,8 +26,9 @@ class Intruder:
             self._hammering: 1,
             self._impersonation: 1,
             self._contact: 3,
+            self._look_in: 2 if self._site.split > 4 * 3600 else 0,
             self._beacon: 3,
-            self._upload: 1,
+            self._upload: 2,
             self._overuse: 3,
             self._tunnel: 1,
         }
@@ -160,6 +161,14 @@ class Intruder:
             flows = dice.sample(dice.sample(own, 1), count) if len(own) else flows
         return between(self._paced(flows, 1, 300), actor, self._neighbour(actor))
 
+    def _look_in(self) -> np.ndarray:
+        """A neighbour's web page, opened by a device that did nothing of the kind in a long baseline."""
+        dice, actor = self._dice, self._dice.pick(self._site.devices)
+        flows = dice.sample(dice.pick(self._stock.web).flows, dice.count(1, 4))
+        flows["proto"], flows["dest_port"], flows["continued"] = TCP, dice.pick((80, 80, 443)), False
+        flows = resized(flows, "dest", dice.between(1, 4), dice.between(1, 4))
+        return between(self._paced(flows, 1, 120), actor, self._neighbour(actor))
+
     def _beacon(self) -> np.ndarray:
         dice, count = self._dice, self._dice.count(3, 100)
         flows = self._session(count)
@@ -175,11 +184,14 @@ class Intruder:
     def _upload(self) -> np.ndarray:
         dice, actor = self._dice, self._dice.pick(self._site.devices)
         flows = self._session(dice.count(1, 30))
-        flows["src_packets"] = dice.between(300, 30000)
+        flows["src_packets"] = dice.between(700, 30000)
         flows["src_bytes"] = flows["src_packets"].astype(np.uint64) * dice.count(700, 1500)
         flows["dest_packets"] = flows["src_packets"] // dice.count(1, 8)
         flows["dest_bytes"], flows["continued"][1:] = flows["dest_packets"] * 52, True
         flows["start"] = flows["end"] - dice.between(2, 60)
+        if dice.chance(0.5):  # to a file-sharing site
+            flows["dest_port"] = 443
+            return between(self._paced(flows, 2, 20), actor, dice.outside()[0])
         return between(self._paced(flows, 2, 20), actor, self._victim(actor))
 
     def _own_flows(self) -> np.ndarray:

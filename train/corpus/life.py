@@ -187,7 +187,7 @@ class Site:
             False,
         )
         if is_upload:
-            more = dice.between(3, 60)
+            more = dice.between(3, 30)
             resized(resized(flows, "src", more, 10), "dest", more / 2, 0.2)
         peer = dice.outside()[0] if is_upload else dice.pick([other for other in self.devices if other != device])
         return between(at_times(flows, dice.times(self._later(), dice.between(1, 120), count)), device, peer)
