@@ -1,3 +1,4 @@
+import logging
 import os
 
 import pytest
@@ -6,6 +7,15 @@ for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers are p
     os.environ.setdefault(threads, "1")
 
 _MAY_SKIP = ("no research data", "GPU", "no IPv6")
+
+
+@pytest.fixture(autouse=True)
+def _usual_log_levels():
+    """Commands that run in-process quieten some loggers."""
+    yield
+    for name in list(logging.root.manager.loggerDict):
+        if name.startswith("train."):
+            logging.getLogger(name).setLevel(logging.NOTSET)
 
 
 @pytest.hookimpl(wrapper=True)

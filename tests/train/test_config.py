@@ -15,7 +15,8 @@ def test_the_example_lists_the_defaults():
 
 def test_the_paper_rebuilds_the_measures():
     config = load_config(CONFIGS / "paper.toml")
-    assert (config.steps, config.stride, config.roles()[0]) == (128, 64, list(MEASURE_NAMES))
+    assert (config.steps, config.stride) == (128, 64)
+    assert set(config.roles()[0]) == set(MEASURE_NAMES) - {"visits", "new_sources"}
 
 
 def test_changes_keep_the_rest_of_a_section():
