@@ -11,6 +11,11 @@ from benchmarks.traffic import SHAPES, Shape, write_capture
 from edge_agent.capture.files import stream_flows
 
 _NFSTREAM = "import sys, nfstream; nfstream.NFStreamer(sys.argv[1], n_dissections=0, n_meters=1).to_csv(sys.argv[2])"
+_CICFLOWMETER = (  # the command line of 0.5 fails on its own arguments
+    "import sys; from cicflowmeter.sniffer import create_sniffer; "
+    "sniffer, session = create_sniffer(sys.argv[1], None, 'csv', sys.argv[2]); "
+    "sniffer.start(); sniffer.join(); session.flush_flows()"
+)
 _SCAPY = "import sys; from scapy.all import sniff; sniff(offline=sys.argv[1], store=False)"
 _PYTHON_PEER_PACKETS = 20_000
 
@@ -91,7 +96,7 @@ def _python_peers(work: Path, python: Path) -> None:
     capture = write_capture(work / "test.pcap", SHAPES["20 a flow"], _PYTHON_PEER_PACKETS)
     commands: dict[str, list[object]] = {
         "`flows`": [AGENT, "flows", "--read", capture],
-        "cicflowmeter": [python.with_name("cicflowmeter"), "-f", capture, "-c", work / "flows.csv"],
+        "cicflowmeter": [python, "-c", _CICFLOWMETER, capture, work / "flows.csv"],
         "scapy's `sniff()`": [python, "-c", _SCAPY, capture],
     }
     seconds = {name: must(timed(*command, repeats=1)).seconds for name, command in commands.items()}

@@ -13,6 +13,7 @@ from edge_agent.capture.files import read_flows
 from edge_agent.features.activity import Activity
 from edge_agent.inference.backends import load_detector
 from edge_agent.inference.bundle import DEFAULT
+from edge_agent.inference.scorer import Scorer
 from edge_agent.site.calibrate import calibrate
 from train.adapt import adapt
 from train.config import Config
@@ -43,6 +44,19 @@ def measure() -> None:
         ]
         rows.append([batch, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])
     print_table("The network, microseconds a window", ["Batch", "ONNX Runtime", "PyTorch eager", "Ratio"], rows)
+
+    profile, rows = calibrate(ours, Activity().observe(normal[: len(normal) // 2])), []
+    attacks = read_flows(DEMO / "attacks.pcap.gz")
+    for name, flows in (("Normal", normal[len(normal) // 2 :]), ("Mostly attacks", attacks)):
+        scorer, seen = Scorer(ours, profile.baseline, profile.heads), Activity().observe(flows)
+        described, windows = scorer.windows(seen)
+        features, context = map(
+            np.ascontiguousarray, np.split(windows.rows[windows.members], [len(layout.features)], 2)
+        )
+        jobs = partial(scorer.score_windows, seen, described, windows), partial(checkpoint.run, features, context)
+        times = [_seconds(partial(job, profile.heads), 20) / len(seen) for job in jobs]
+        rows.append([name, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])
+    print_table("Scoring, microseconds a flow", ["Traffic", "The agent", "PyTorch on every window", "Ratio"], rows)
 
     on_device = _seconds(lambda: calibrate(ours, Activity().observe(normal)), 3)
     stage_two = _seconds(lambda: adapt(checkpoint, [normal], [normal]))
