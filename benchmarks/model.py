@@ -61,12 +61,12 @@ def measure() -> None:
     on_device = _seconds(lambda: calibrate(ours, Activity().observe(normal)), 3)
     stage_two = _seconds(lambda: adapt(checkpoint, [normal], [normal]))
     imagining = _seconds(lambda: build_windows([normal], config))
-    windows = len(build_windows([normal], config)[0])
+    count = len(build_windows([normal], config)[0])
     one, three = (_seconds(partial(fit, [normal], config.changed({"fit.epochs": epochs}))) for epochs in (1, 3))
     fitting = [
         ["Calibration from 100 windows", f"{on_device:.2f} s"],
         ["Stage II on the same traffic", f"{stage_two:.1f} s, {stage_two / on_device:.0f}x as long"],
-        ["Imagining sites", f"{windows / imagining:,.0f} windows/s"],
-        ["A stage I epoch", f"{2 * windows / (three - one):,.0f} windows/s"],
+        ["Imagining sites", f"{count / imagining:,.0f} windows/s"],
+        ["A stage I epoch", f"{2 * count / (three - one):,.0f} windows/s"],
     ]
     print_table("Fitting", ["Work", "Speed"], fitting)
