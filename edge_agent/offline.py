@@ -10,10 +10,10 @@ import numpy as np
 
 from edge_agent.capture.files import stream_flows
 from edge_agent.errors import UserError
+from edge_agent.events import Event
 from edge_agent.features.activity import OBSERVATION, Activity, flows_of
 from edge_agent.flows.csv import SCORES_HEADER, score_rows
 from edge_agent.flows.record import FLOW, joined
-from edge_agent.incidents.alerts import Event
 from edge_agent.inference.scorer import Detector
 from edge_agent.pipeline import Pipeline, Policy
 from edge_agent.site.calibrate import MIN_FLOWS, for_graph, learn

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from calibration.score import SUSPECT
-from edge_agent.incidents.alerts import Event, Origin
+from edge_agent.events import Event
+from edge_agent.incidents.alerts import Origin
 from edge_agent.incidents.mute import Rule, muted
 from edge_agent.incidents.tracker import Case, Tracker
 from edge_agent.inference.scorer import Detector, Scorer

@@ -10,7 +10,6 @@ import secrets
 import socket
 import threading
 import time
-from datetime import datetime, timezone
 from pathlib import Path
 
 from edge_agent.delivery.broker import Broker
@@ -18,6 +17,7 @@ from edge_agent.delivery.connection import BrokerError, Connection, Endpoints, L
 from edge_agent.delivery.home_assistant import BIRTH_TOPIC, discovery_messages
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.delivery.sensor import check_sensor_name, topic
+from edge_agent.events import health_event
 
 log = logging.getLogger(__name__)
 
@@ -200,14 +200,7 @@ class Publisher:
             self.send([self._health(*self._outbox.notices.popleft())])
 
     def _health(self, kind: str, message: str) -> dict:
-        interface = self._status.get("interface")
-        return {
-            "timestamp": datetime.now(timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%f%z"),
-            "event_type": "health",
-            "host": self._sensor,
-            **({"in_iface": interface} if interface else {}),
-            "health": {"kind": kind, "message": message},
-        }
+        return health_event(time.time(), self._sensor, self._status.get("interface"), kind, message)
 
     def _report(self, subject: str, message: str) -> None:
         """Logs a problem when it begins or changes, not at each retry."""

@@ -2,7 +2,7 @@
 
 import socket
 from collections.abc import Iterable, Sequence
-from ipaddress import IPv6Address
+from ipaddress import IPv4Network, IPv6Address, IPv6Network
 
 import numpy as np
 
@@ -74,6 +74,14 @@ def pack_address(text: str) -> bytes:
 def pack_addresses(texts: Iterable[str]) -> np.ndarray:
     """(n, 2) high and low halves of IPv4 or IPv6 addresses. Raises OSError on anything else."""
     return np.frombuffer(b"".join(map(pack_address, texts)), ">u8").astype("u8").reshape(-1, 2)
+
+
+def is_in_network(flows: np.ndarray, end: str, network: IPv4Network | IPv6Network) -> np.ndarray:
+    """Whether each flow's "src" or "dest" address lies in the network."""
+    hi, lo = divmod(int(network.network_address) | (IPV4_PREFIX if network.version == 4 else 0), 1 << 64)
+    hi_mask, lo_mask = divmod((1 << 128) - network.num_addresses, 1 << 64)
+    is_hi_equal = flows[f"{end}_hi"] & np.uint64(hi_mask) == np.uint64(hi)
+    return is_hi_equal & (flows[f"{end}_lo"] & np.uint64(lo_mask) == np.uint64(lo))
 
 
 def address_text(hi: int, lo: int) -> str:

@@ -1,11 +1,10 @@
 """Incidents and the agent's own health as Suricata EVE events."""
 
 from dataclasses import dataclass
-from datetime import datetime, timezone
-from typing import Any
 
 import numpy as np
 
+from edge_agent.events import Event, envelope, eve_time, health_event
 from edge_agent.features.baseline import Baseline
 from edge_agent.features.catalog import MEASURE_NAMES, MEASURES, NOVELTIES
 from edge_agent.features.services import service_text
@@ -20,12 +19,6 @@ _MOST_REASONS = 4
 # These name the kind of attack, so they lead even where sheer volume is the larger error.
 _TELLING = {"address_claims": 8.0, "hosts_contacted": 3.0, "ports_contacted": 3.0, "sources": 1.5, "new_peer": 1.3}
 
-Event = dict[str, Any]
-
-
-def eve_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).strftime("%Y-%m-%dT%H:%M:%S.%f%z")
-
 
 def incident_name(case_id: int) -> str:
     return f"{case_id:016x}"
@@ -36,12 +29,8 @@ class Origin:
     sensor: str
     interface: str | None = None
 
-    def _event(self, kind: str, time: float) -> Event:
-        interface = {"in_iface": self.interface} if self.interface else {}
-        return {"timestamp": eve_time(time), "event_type": kind, "host": self.sensor, **interface}
-
     def health(self, time: float, kind: str, message: str) -> Event:
-        return {**self._event("health", time), "health": {"kind": kind, "message": message}}
+        return health_event(time, self.sensor, self.interface, kind, message)
 
     def alert(self, change: Change, threshold: float, baseline: Baseline) -> Event:
         case = change.case
@@ -58,7 +47,7 @@ class Origin:
             optional["ether"] = {"src_mac": mac_text(flow["src_mac"]), "dest_mac": mac_text(flow["dest_mac"])}
         has_ports = flow["proto"] in (TCP, UDP, SCTP)
         return {
-            **self._event("alert", change.time),
+            **envelope("alert", change.time, self.sensor, self.interface),
             "src_ip": source,
             "dest_ip": peer,
             **({"src_port": int(flow["src_port"]), "dest_port": int(flow["dest_port"])} if has_ports else {}),

@@ -8,7 +8,7 @@ from ipaddress import ip_network
 import numpy as np
 
 from edge_agent.errors import UserError
-from edge_agent.flows.record import FLOW, ICMP, ICMPV6, IPV4_PREFIX, PROTOCOL_NUMBERS
+from edge_agent.flows.record import FLOW, ICMP, ICMPV6, PROTOCOL_NUMBERS, is_in_network
 
 _KEYS = ("device", "peer", "port", "proto")
 
@@ -58,10 +58,4 @@ def muted(rules: Sequence[Rule], flows: np.ndarray) -> np.ndarray:
 def _is_host(flows: np.ndarray, end: str, host: str) -> np.ndarray:
     if re.fullmatch(r"([0-9a-f]{2}[:-]){5}[0-9a-f]{2}", host, re.IGNORECASE):
         return flows[f"{end}_mac"] == int(re.sub("[:-]", "", host), 16)
-    network = ip_network(host, strict=False)
-    address, mask = int(network.network_address), (1 << 128) - network.num_addresses
-    if network.version == 4:
-        address |= IPV4_PREFIX
-    hi, lo = divmod(address, 1 << 64)
-    hi_mask, lo_mask = divmod(mask, 1 << 64)
-    return (flows[f"{end}_hi"] & np.uint64(hi_mask) == hi) & (flows[f"{end}_lo"] & np.uint64(lo_mask) == lo)
+    return is_in_network(flows, end, ip_network(host, strict=False))

@@ -16,9 +16,9 @@ from edge_agent.delivery.connection import Endpoints
 from edge_agent.delivery.publisher import Publisher
 from edge_agent.delivery.systemd import notify
 from edge_agent.errors import UserError
+from edge_agent.events import Event
 from edge_agent.features.activity import OBSERVATION, Activity
 from edge_agent.files import replacing
-from edge_agent.incidents.alerts import Event
 from edge_agent.live.footprint import release
 from edge_agent.live.keeper import Keeper
 from edge_agent.live.memory import Memory

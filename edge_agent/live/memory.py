@@ -8,8 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
+from edge_agent.events import Event
 from edge_agent.features.activity import OBSERVATION
-from edge_agent.incidents.alerts import Event, incident_name
+from edge_agent.incidents.alerts import incident_name
 from edge_agent.incidents.tracker import Case, Tracker
 from edge_agent.live.tap import Clock
 from edge_agent.site.archive import DamagedError, read_archive, write_archive

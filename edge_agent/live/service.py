@@ -11,8 +11,8 @@ from pathlib import Path
 
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.publisher import Publisher
+from edge_agent.events import Event
 from edge_agent.features.activity import Activity
-from edge_agent.incidents.alerts import Event
 from edge_agent.inference.scorer import Detector
 from edge_agent.live.agent import Agent, log_progress
 from edge_agent.live.tap import Tap

@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 
 from edge_agent.errors import UserError
-from edge_agent.incidents.alerts import Event, eve_time, incident_name
+from edge_agent.events import Event, eve_time
+from edge_agent.incidents.alerts import incident_name
 from edge_agent.incidents.tracker import Case
 from edge_agent.inference.scorer import Detector
 from edge_agent.site.archive import read_archive, write_archive

@@ -5,6 +5,7 @@ from datetime import datetime
 
 import jinja2
 
+from edge_agent.events import TIME_FORMAT
 from edge_agent.views.chart import Chart, utc
 from edge_agent.views.text import printable
 from edge_agent.views.wireshark import display_filter
@@ -36,7 +37,7 @@ def render_report(title: str, devices: list[dict], timeline: list[dict], thresho
 def _incident(alert: dict) -> dict:
     incident = alert["incident"]
     subject = incident.get("subject") or {"role": "source", "address": alert["src_ip"]}
-    start, end = (datetime.strptime(incident[key], "%Y-%m-%dT%H:%M:%S.%f%z").timestamp() for key in ("start", "end"))
+    start, end = (datetime.strptime(incident[key], TIME_FORMAT).timestamp() for key in ("start", "end"))
     return incident | {
         "subject": subject,
         "start": start,

@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from edge_agent.errors import UserError
-from edge_agent.flows.record import IPV4_PREFIX, PROTOCOL_NUMBERS
+from edge_agent.flows.record import PROTOCOL_NUMBERS, is_in_network
 
 IGNORE = "ignore"  # neither attack nor normal
 COLUMNS = ["attack", "start", "end", "proto", "addr_a", "port_a", "addr_b", "port_b"]
@@ -47,10 +47,4 @@ def _matches(flows: np.ndarray, rule: dict[str, str]) -> np.ndarray:
 
 def _is_at(flows: np.ndarray, end: str, address: str, port: str) -> np.ndarray:
     matches = flows[f"{end}_port"] == int(port) if port else np.ones(len(flows), bool)
-    if address:
-        network = ip_network(address)
-        first = int(network.network_address) | (IPV4_PREFIX if network.version == 4 else 0)
-        mask = 2**128 - network.num_addresses
-        for half, own_mask, wanted in zip(("hi", "lo"), divmod(mask, 2**64), divmod(first, 2**64), strict=True):
-            matches &= flows[f"{end}_{half}"] & np.uint64(own_mask) == np.uint64(wanted)
-    return matches
+    return matches & is_in_network(flows, end, ip_network(address)) if address else matches
