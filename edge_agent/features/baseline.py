@@ -7,6 +7,7 @@ import numpy as np
 from edge_agent.features.catalog import FEATURES, MEASURE_NAMES, MEASURES
 from edge_agent.features.identity import GROUP, Identities
 from edge_agent.features.keys import KeySet
+from edge_agent.features.roaming import Roaming
 from edge_agent.features.services import hashed, service_traits
 from edge_agent.flows.record import SYN, TCP
 
@@ -36,12 +37,15 @@ class Features:
 
 
 class _Keys:
-    def __init__(self, seen: np.ndarray, identities: Identities) -> None:
+    def __init__(self, seen: np.ndarray, identities: Identities, roaming: Roaming | None = None) -> None:
+        """Without `roaming`, it is learned from these flows."""
         self.source, self.from_outside = identities.name(seen["flow"], "src")
         peer, to_outside = identities.name(seen["flow"], "dest")
         self.peer, self.to_outside = np.where(seen["to_group"], GROUP, peer), to_outside & ~seen["to_group"]
-        self.service = seen["service"].astype(np.uint64)
-        self.traits = service_traits(seen["service"].astype(np.int64))
+        routes = hashed(self.source, self.peer)
+        self.roaming = roaming or Roaming(seen, routes)
+        self.service = self.roaming.services(seen["service"], routes).astype(np.uint64)
+        self.traits = service_traits(self.service.astype(np.int64))
         self.use = hashed(self.source, self.service)
         self.channel = hashed(self.use, self.peer)
         self.offer = hashed(self.peer, self.service)
@@ -54,6 +58,7 @@ class Baseline:
         self.seconds = watched_seconds(normal)
         self._identities = Identities(normal)
         keys = _Keys(normal, self._identities)
+        self._roaming = keys.roaming
         self._hosts = KeySet(np.concatenate([keys.source, keys.peer]))
         self._uses, self._services = KeySet(keys.use), KeySet(keys.service)
         self._channels, self._offers = KeySet(keys.channel), KeySet(keys.offer)
@@ -97,12 +102,12 @@ class Baseline:
 
     def usual(self, seen: np.ndarray) -> np.ndarray:
         """The highest usual value of each measure, (flows, MEASURES), in the measures' own units."""
-        keys = _Keys(seen, self._identities)
+        keys = _Keys(seen, self._identities, self._roaming)
         reference = self._references(self._uses.find(keys.use), self._services.find(keys.service))
         return np.expm1(self._high[reference])
 
     def features(self, seen: np.ndarray) -> Features:
-        flows, measures, keys = seen["flow"], seen["measures"], _Keys(seen, self._identities)
+        flows, measures, keys = seen["flow"], seen["measures"], _Keys(seen, self._identities, self._roaming)
         use, service = self._uses.find(keys.use), self._services.find(keys.service)
         device, peer = self._hosts.find(keys.source), self._hosts.find(keys.peer)
         reference = self._references(use, service)

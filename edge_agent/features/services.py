@@ -29,6 +29,7 @@ def _port_table(ports: tuple[int, ...]) -> np.ndarray:
 _IS_UPKEEP, _IS_WEB, _IS_CONTROL = map(_port_table, (UPKEEP_PORTS, WEB_PORTS, CONTROL_PORTS))
 _IS_SHARING = _port_table(SHARING_PORTS)
 _IS_SERVER = _IS_UPKEEP | _IS_WEB
+_IS_WELL_KNOWN = _IS_SERVER | _IS_CONTROL | _IS_SHARING
 
 
 def services_of(flows: np.ndarray) -> np.ndarray:
@@ -41,6 +42,12 @@ def services_of(flows: np.ndarray) -> np.ndarray:
     operation = np.where(flows["src_flags"] == record.ARP_REPLY, record.ARP_REPLY, record.ARP_REQUEST)
     port = np.where(proto == ARP, np.where(announces, _ARP_ANNOUNCEMENT, operation), port)
     return (proto << 17 | port).astype(np.uint32)
+
+
+def is_plain_port(services: np.ndarray) -> np.ndarray:
+    """TCP or UDP to a port that says nothing of what it's for."""
+    proto = services >> 17
+    return ((proto == TCP) | (proto == UDP)) & (services & REPLY == 0) & ~_IS_WELL_KNOWN[services & 0xFFFF]
 
 
 def service_text(service: int) -> str:

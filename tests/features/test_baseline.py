@@ -4,7 +4,7 @@ import pytest
 from edge_agent.features.baseline import Baseline
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
 from edge_agent.features.windows import Windower
-from edge_agent.flows.record import ARP, ARP_REQUEST
+from edge_agent.flows.record import ARP, ARP_REQUEST, TCP, UDP
 from tests.traffic import flows, observed, plant
 
 CAMERA, ROUTER = 0x020000000020, 0x020000000001
@@ -65,3 +65,18 @@ def test_each_flow_is_scored_behind_its_own_streams_past_whatever_the_batching()
     for flow, (window, step) in enumerate(results[0]):
         past = [0, 0, 0, *rows[: flow + 1][streams[: flow + 1] == streams[flow], 0]]
         assert window[: step + 1] == past[-step - 1 :]
+
+
+def test_new_ports_are_no_news_only_between_hosts_that_always_change_them():
+    def calls(ports, phone="10.0.0.30", **fields):
+        return flows(60 * np.arange(len(ports)), phone, "10.0.0.3", ports, **({"proto": UDP} | fields))
+
+    signalling = calls([5060] * 60, src_bytes=100)
+    baseline = Baseline(observed(plant(0, 3600), calls(10000 + 2 * np.arange(60)), signalling))
+    assert not deviations(baseline, calls([17000, 12344]))
+    assert "odd_size_sent" in deviations(baseline, calls([5060]))  # the steady port keeps its own range
+    for other in (calls([53]), calls([17000], proto=TCP), calls([17000], "10.0.0.11")):
+        assert "new_service" in deviations(baseline, other)
+
+    steady = Baseline(observed(plant(0, 3600), calls(np.tile(4001 + np.arange(20), 3))))
+    assert "new_service" in deviations(steady, calls([4100]))
