@@ -7,6 +7,7 @@ from calibration.score import SUSPECT
 # What is assumed of a site before its own traffic says otherwise, and how many days of traffic that is worth.
 TYPICAL_DAILY_PEAK = 1.0
 PRIOR_DAYS = 2.0
+CLEAR_PEAK = 3 * TYPICAL_DAILY_PEAK  # an episode with more evidence looks like an attack on any site
 CONVINCING_PEAKS = 10  # with this many of its own, however short the traffic, the assumption weighs half
 TAIL_PEAKS = 8
 TAIL_POWER = 3.0  # peaks twice as high are 2**3 times as rare

@@ -34,7 +34,7 @@ def target_windows(detector: Detector, seen: np.ndarray, config: Config) -> Corp
         windows = strided(rows, np.zeros_like(devices), config)
         return windows[np.unique(np.linspace(0, len(windows) - 1, count).astype(int))]
     normal = calibrate(detector, stored(seen), count).normal  # without the episodes that look like attacks
-    rows = spread_windows(list(hold_out(detector, normal)), count)
+    rows = spread_windows(hold_out(detector, normal), count)
     is_real = np.asarray(rows.any(axis=2))
     return Corpus(
         (rows * layout.scale + layout.mean).astype(np.float32), np.zeros_like(is_real), is_real.astype(np.float16)

@@ -41,12 +41,14 @@ def calibrate(
     if not (is_published or is_vetted) and MIN_FLOWS <= (is_kept := ~is_attack(detector, seen)).sum() < len(seen):
         log.info("Left out %d of %d flows that look like an attack.", (~is_kept).sum(), len(seen))
         seen, notes = seen.compress(is_kept), notes.compress(is_kept)
-    blocks = list(hold_out(detector, seen, notes["trusted"]))
+    blocks = hold_out(detector, seen, notes["trusted"])
     if heads is None:
         rows = spread_windows(blocks, windows)
         features, context = (np.ascontiguousarray(part) for part in np.split(rows, [len(detector.layout.features)], 2))
         heads = fit_heads(detector.model, detector.heads, features, context, is_published)
-    peaks = None if is_published else np.array([case.peak for case in episodes(blocks, heads)[0] if case.peak])
+    peaks = None
+    if not is_published:
+        peaks = np.array([case.peak for case in episodes(block.scored(heads) for block in blocks)[0] if case.peak])
     return Profile(detector.graph_hash, heads, seen, notes, peaks, age)
 
 

@@ -3,11 +3,13 @@
 import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from calibration.heads import Heads
+from calibration.threshold import CLEAR_PEAK
 from edge_agent.features.baseline import Baseline, Features
 from edge_agent.features.windows import Windows
 from edge_agent.incidents.tracker import Case, Tracker
@@ -31,19 +33,37 @@ class HeldOut:
     def scored(self, heads: Heads) -> Scored:
         return self.scorer.score_windows(self.seen, self.features, self.windows, heads)
 
+    @cached_property
+    def as_trained(self) -> Scored:
+        return self.scored(self.scorer.heads)
 
-def hold_out(detector: Detector, seen: np.ndarray, trusted: np.ndarray | None = None) -> Iterator[HeldOut]:
-    """Trusted flows are in every baseline, so that accepting one thing doesn't make the agent lenient about others."""
+
+def hold_out(detector: Detector, seen: np.ndarray, trusted: np.ndarray | None = None) -> list[HeldOut]:
+    """Blocks that show what the heads and the threshold should allow for.
+
+    Trusted flows, and episodes that look like attacks, are in every baseline. The site may do those very things again,
+    but one scanner that it tolerates mustn't make the agent lenient about every scan.
+    """
+    is_excused = np.zeros(len(seen), bool) if trusted is None else trusted
+    blocks = list(_blocks(detector, seen, is_excused))
+    if detector.published_threshold is None:
+        cases, ids = episodes(block.as_trained for block in blocks)
+        if clear := [case.id for case in cases if case.peak > CLEAR_PEAK]:
+            return list(_blocks(detector, seen, is_excused | np.isin(ids, np.array(clear, np.uint64))))
+    return blocks
+
+
+def _blocks(detector: Detector, seen: np.ndarray, is_excused: np.ndarray) -> Iterator[HeldOut]:
     for start, end in pairwise(np.linspace(0, len(seen), BLOCKS + 1).astype(int)):
         is_known = np.ones(len(seen), bool)
-        is_known[start:end] = False if trusted is None else trusted[start:end]
+        is_known[start:end] = is_excused[start:end]
         yield HeldOut.against(detector, seen[start:end], seen.compress(is_known))
 
 
-def episodes(blocks: Iterable[HeldOut], heads: Heads) -> tuple[list[Case], np.ndarray]:
+def episodes(blocks: Iterable[Scored]) -> tuple[list[Case], np.ndarray]:
     """The cases that the blocks would give, and each flow's."""
     tracker = Tracker(math.inf)
-    ids = [tracker.add(block.scored(heads)) for block in blocks]
+    ids = [tracker.add(block) for block in blocks]
     return [*tracker.ended, *tracker.cases.values()], np.concatenate(ids)
 
 
@@ -52,7 +72,7 @@ def spread_windows(blocks: list[HeldOut], count: int) -> np.ndarray:
     chosen = []
     for number, block in enumerate(blocks):
         windows = block.windows
-        size = np.bincount(windows.window_of, block.scored(block.scorer.heads).errors.sum(axis=1))
+        size = np.bincount(windows.window_of, block.as_trained.errors.sum(axis=1))
         in_time = np.argsort(windows.members[:, -1])
         share = (count + number) // len(blocks)
         stretches = np.array_split(in_time, min(share, len(windows))) if share else []

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from calibration.threshold import TYPICAL_DAILY_PEAK
+from calibration.threshold import CLEAR_PEAK, TYPICAL_DAILY_PEAK
 from edge_agent.features.baseline import GAP_SECONDS
 from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, is_private, service_traits
@@ -15,7 +15,7 @@ from edge_agent.inference.scorer import Detector
 from edge_agent.site.held_out import BLOCKS, HeldOut, episodes
 from edge_agent.site.sample import uses_of
 
-_CLEAR_PEAK, _BLATANT_PEAK = 3 * TYPICAL_DAILY_PEAK, 8 * TYPICAL_DAILY_PEAK
+_BLATANT_PEAK = 8 * TYPICAL_DAILY_PEAK
 _MOST_MILD, _UNTIDY_EPISODES = 3, 12
 _SMALL = 0.15  # of the flows
 _OUTBURST = 3.0  # times the site's whole rate of flows
@@ -32,7 +32,7 @@ def is_attack(detector: Detector, seen: np.ndarray) -> np.ndarray:
     steps = np.minimum(np.abs(np.diff(seen["flow"]["emitted"], prepend=seen["flow"]["emitted"][0])), GAP_SECONDS)
     clock = np.cumsum(steps + 1 / len(seen))
     channels = _unproven_channels(seen, clock)
-    cases, ids = episodes(_blocks(detector, seen, clock, channels >= 0), detector.heads)
+    cases, ids = episodes(block.as_trained for block in _blocks(detector, seen, clock, channels >= 0))
     found = np.isin(ids, _contaminating(cases, len(seen), clock[-1]))
     return found | ((channels >= 0) & np.isin(channels, channels[found]))
 
@@ -96,11 +96,11 @@ def _contaminating(cases: list[Case], flows: int, seconds: float) -> np.ndarray:
         is_app = case.example is not None and _is_app(case.example)[0]
         if case.peak > _BLATANT_PEAK and case.flows / flows > _OUTBURST * (case.end - case.start) / seconds:
             chosen.append(case)
-        elif case.peak > (2 * _CLEAR_PEAK if is_app else TYPICAL_DAILY_PEAK):
+        elif case.peak > (2 * CLEAR_PEAK if is_app else TYPICAL_DAILY_PEAK):
             others.append(case)
-    mild = [case for case in others if case.peak <= _CLEAR_PEAK]
+    mild = [case for case in others if case.peak <= CLEAR_PEAK]
     if sum(case.flows for case in others) <= _SMALL * flows and len(mild) <= _UNTIDY_EPISODES:
-        chosen += [case for case in others if case.peak > _CLEAR_PEAK]
+        chosen += [case for case in others if case.peak > CLEAR_PEAK]
         if seconds >= _TELLING_SECONDS:
             chosen += [case for case in mild if "new_channel" in case.example_errors][:_MOST_MILD]
     return np.array([case.id for case in chosen], np.uint64)

@@ -45,6 +45,13 @@ def test_what_the_operator_vouches_for_is_kept_and_makes_nothing_else_lenient():
     assert len(taught.normal) == len(profile.normal) + 70 and taught.threshold(1) <= profile.threshold(1)
 
 
+def test_a_tolerated_scan_in_calibration_hides_no_other_scan():
+    profile = calibrate(detector(), observed(plant(0, 3600), scan(1000, 400, 1)), is_vetted=True)
+    other = observed(scan(4000, 70, source="10.0.0.13", victim="10.0.0.2"))
+    scores = Scorer(detector(), profile.baseline, profile.heads).score(other).scores
+    assert np.median(scores) > 1.3 > profile.threshold(1)
+
+
 def test_a_profile_survives_the_disk_and_another_graph(tmp_path):
     made = calibrate(detector(), observed(plant(0, 3600)))
     made.save(tmp_path / "profile.npz")
