@@ -12,7 +12,7 @@ import numpy as np
 from calibration.score import flow_scores
 
 # The pull toward the trained head, in flows' worth of evidence. Without it a head would normalise an attack away.
-SHRINKAGE = 3.0
+SHRINKAGE = 30.0
 # Features that don't deviate add nothing to a score, but a little weight on them keeps the correction local.
 UNSCORED_WEIGHT = 0.03
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from calibration.heads import Heads, Outputs, fit_heads
+from calibration.heads import SHRINKAGE, Heads, Outputs, fit_heads
 from calibration.score import flow_scores, window_errors
 from calibration.threshold import threshold_for
 
@@ -45,7 +45,8 @@ def test_heads_learn_to_explain_a_deviation_that_the_site_has_and_leave_the_othe
     features[:, -1, 0] = 1
     heads = fit_heads(halving_model, Heads.identity(2, 3), features, context, is_published=False)
     rebuilt = halving_model(np.ones((1, 8, 3)), context[:1], heads).reconstruction[0, -1]
-    assert rebuilt == pytest.approx([1, 0.3, 0.3], abs=0.1)
+    learned = 100 / (100 + SHRINKAGE)  # a hundred flows, against the pull of the trained head
+    assert rebuilt == pytest.approx([0.3 + 0.7 * learned, 0.3, 0.3], abs=0.05)
 
 
 def test_without_evidence_the_threshold_follows_the_assumed_tail():
