@@ -10,7 +10,7 @@ CLASSES = np.array(["normal", "normal", "<b>|scan"])
 OUTCOME = Outcome(CLASSES != "normal", np.arange(3.0), np.array([False, True, True]), CLASSES, {"rows": 3})
 
 
-def test_a_run_resumes_and_repeats_only_what_changed(tmp_path):
+def test_a_run_resumes_and_repeats_only_what_changed(tmp_path, monkeypatch):
     computed = []
 
     def cells(settings, interrupt=None):
@@ -33,6 +33,9 @@ def test_a_run_resumes_and_repeats_only_what_changed(tmp_path):
     assert computed == [0, 1, 0]
     run_cells(cells({"depth": 2}), tmp_path)
     assert computed == [0, 1, 0, 0, 1]
+    monkeypatch.setattr("train.studies.results.code_key", lambda: "another release")
+    run_cells(cells({"depth": 2}), tmp_path)
+    assert computed == [0, 1, 0, 0, 1, 0, 1]
 
 
 def test_report_keeps_names_as_text(tmp_path):

@@ -1,6 +1,7 @@
 """The flow study: methods side by side on labelled traffic, with the same windows."""
 
 import hashlib
+import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -30,7 +31,7 @@ from train.fit import fit
 from train.inputs import read_inputs
 from train.studies.config import Seeds, Settings
 from train.studies.metrics import Outcome
-from train.studies.results import Cell, fingerprint, markdown_table, run_cells, write_report
+from train.studies.results import Cell, code_key, fingerprint, markdown_table, run_cells, write_report
 from train.tables import ColumnMapping
 
 
@@ -42,7 +43,7 @@ class CdaAdn(Settings):
     stage_two: bool = False  # tunes the heads as `edge-train adapt` does, in place of the agent's closed form
     vetted: bool = False
     network: bool = True
-    threshold: Literal["source", "target"] = "source"  # under the published scoring
+    threshold: Literal["source", "target"] = "source"  # "target" takes the quantile of its scores alone
 
 
 class Target(Protocol):
@@ -168,8 +169,10 @@ class Bench:
         return adapt(model, self.source, [parts.calibration], config.changed({"seed": seed, "adapt.windows": count}))
 
     def _stage_one(self, config: Config) -> Checkpoint:
-        key = hashlib.sha256((config.model_dump_json(exclude={"adapt"}) + self._source_key).encode()).hexdigest()
-        if not (path := self._output / "cells" / f"stage-one-{key[:16]}.pt").exists():
+        key = hashlib.sha256(
+            json.dumps([config.model_dump_json(exclude={"adapt"}), self._source_key, code_key()]).encode()
+        )
+        if not (path := self._output / "cells" / f"stage-one-{key.hexdigest()[:16]}.pt").exists():
             fit(self.source, config).save(path)
         return replace(Checkpoint.load(path), config=config)
 

@@ -7,6 +7,7 @@ import re
 import zipfile
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -42,12 +43,22 @@ def fingerprint(*arrays: np.ndarray) -> str:
     return digest.hexdigest()
 
 
+@cache
+def code_key() -> str:
+    """Changes with the toolkit's source, so that a run that resumes after an upgrade doesn't mix two versions."""
+    root = Path(__file__).parents[2]
+    files = sorted(
+        path for package in ("calibration", "edge_agent", "train") for path in (root / package).rglob("*.py")
+    )
+    return hashlib.sha256(b"".join(path.read_bytes() for path in files)).hexdigest()
+
+
 def _file_name(text: str) -> str:
     return re.sub(r"\W+", "-", text.lower()).strip("-")[:80] or "unnamed"
 
 
 def _outcome(cell: Cell, folder: Path) -> Outcome:
-    key = json.dumps([FORMAT_VERSION, cell.dataset, cell.method, cell.seed, cell.settings], sort_keys=True, default=str)
+    key = json.dumps([code_key(), cell.dataset, cell.method, cell.seed, cell.settings], sort_keys=True, default=str)
     path = folder / f"{_file_name(f'{cell.dataset} {cell.method}')}-{hashlib.sha256(key.encode()).hexdigest()[:16]}.npz"
     if path.exists():
         try:
