@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from calibration.score import DOUBTFUL
 from tests.evaluation.labelled import SMALL, traffic
 from train.evaluation.judge import Fitted, judge
 from train.evaluation.ours import fitted_cda_adn, load_model, profile_for
@@ -36,6 +37,17 @@ def test_each_rival_finds_a_scan_and_repeats_itself(kind):
     figures = measure(first["window"])
     assert figures["auc_roc"] > 0.95 and figures["sensitivity"] > 0.9 and figures["specificity"] > 0.3
     assert np.allclose(first["flow"].scores, again["flow"].scores)
+
+
+def test_a_window_that_the_agent_would_not_notice_is_flagged_only_by_the_plain_quantile():
+    parts, detector = split(traffic(), SMALL, 0), load_model(None)
+    profile = profile_for(detector, parts, vetted=False)
+    floored, plain = (
+        judge(fitted_cda_adn(detector, profile, parts.window, source_threshold), parts, 0.5)["window"]
+        for source_threshold in (True, False)
+    )
+    assert plain.notes["threshold"] < floored.notes["threshold"] == DOUBTFUL
+    assert (floored.flagged == floored.attack).all()
 
 
 def test_the_shipped_model_flags_flows_by_incident():

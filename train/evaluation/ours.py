@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 
 from calibration.heads import Heads, Outputs
-from calibration.score import SUSPECT
+from calibration.score import DOUBTFUL, SUSPECT
 from edge_agent.features.activity import Activity
 from edge_agent.features.baseline import Baseline
 from edge_agent.features.services import hashed
@@ -76,7 +76,11 @@ def profile_for(model: Model, split: Split, vetted: bool) -> Profile:
 
 
 def fitted_cda_adn(detector: Detector, profile: Profile, window: int, source_threshold: bool = True) -> Fitted:
-    """`source_threshold` is the paper's rule, and applies to a model that scores as the paper does."""
+    """`source_threshold` uses the scale that training gave the scores; without it, the target's quantile is all.
+
+    That is the paper's threshold for a model that scores as the paper does. For ours it's a floor, where the agent
+    starts to take notice: on a tidy site, nearly all scores are 0 and so is their quantile.
+    """
     normal, is_published = profile.normal, detector.published_threshold is not None
     notes = {"calibration_flows_kept": len(normal)}
 
@@ -98,4 +102,5 @@ def fitted_cda_adn(detector: Detector, profile: Profile, window: int, source_thr
     folds, held_out = folds_of(len(normal), window), np.zeros(len(normal), np.float32)
     for fold in range(FOLDS):
         held_out[folds == fold] = plain(normal.compress(folds == fold), Baseline(normal.compress(folds != fold)))[0]
-    return Fitted(plain if is_published else with_incidents, held_out, notes=notes)
+    least = DOUBTFUL if source_threshold else 0.0
+    return Fitted(plain if is_published else with_incidents, held_out, notes=notes, least_threshold=least)
