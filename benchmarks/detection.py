@@ -16,10 +16,10 @@ from benchmarks.measure import print_table
 from calibration.heads import Heads, Outputs
 from edge_agent.capture.files import read_flows
 from edge_agent.features.activity import Activity
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.flows.record import joined
 from edge_agent.incidents.alerts import Origin
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.bundle import DEFAULT
 from edge_agent.inference.scorer import Detector
 from edge_agent.offline import Analysis
 from edge_agent.pipeline import Policy
@@ -148,7 +148,7 @@ def _stage_two(checkpoint: Path, source: Path) -> Callable[[Site], Heads]:
 
 @click.command(help=__doc__)
 @click.argument("sites", type=click.Path(path_type=Path, exists=True))
-@click.option("--model", type=click.Path(path_type=Path), default=DEFAULT)
+@click.option("--model", type=click.Path(path_type=Path), default=PACKAGED_MODEL)
 @click.option("--false-alerts-per-day", default=1.0)
 @click.option(
     "--stage-two", type=click.Path(path_type=Path), nargs=2, metavar="CHECKPOINT SOURCE", help="Of the model."

@@ -11,8 +11,8 @@ from benchmarks.commands import DEMO
 from benchmarks.measure import print_table
 from edge_agent.capture.files import read_flows
 from edge_agent.features.activity import Activity
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.bundle import DEFAULT
 from edge_agent.inference.scorer import Scorer
 from edge_agent.site.calibrate import calibrate
 from train.adapt import adapt
@@ -32,7 +32,7 @@ def _seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 def measure() -> None:
     torch.set_num_threads(1)
-    normal, ours = read_flows(DEMO / "normal.pcap.gz"), load_detector(DEFAULT, "cpu")
+    normal, ours = read_flows(DEMO / "normal.pcap.gz"), load_detector(PACKAGED_MODEL, "cpu")
     config = Config().changed({"imagined_sites": 200, "fit.epochs": 1})
     checkpoint, layout, rows = fit([normal], config), ours.layout, []
     for batch in (1, 16, 256):

@@ -6,6 +6,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
+PACKAGED_MODEL = Path(__file__).with_name("model")
 PARTIAL_FILES = ".*.partial"  # what a killed writer leaves behind
 
 

@@ -18,18 +18,19 @@ log = logging.getLogger(__name__)
 @option("--profile", type=PATH, metavar="STATE_DIR", help="Write an adapted checkpoint's site profile here.")
 def export(model: Path | None, output: Path, trt: bool, profile: Path | None) -> None:
     """Write a bundle that edge-agent can run, from a checkpoint, another bundle or the shipped model."""
-    from edge_agent.inference.bundle import DEFAULT, Bundle
+    from edge_agent.files import PACKAGED_MODEL
+    from edge_agent.inference.bundle import Bundle
     from edge_agent.site.folder import StateFolder
     from export.engine import with_engine
 
-    if trt and output.resolve().is_relative_to(DEFAULT.parent.resolve()):
+    if trt and output.resolve().is_relative_to(PACKAGED_MODEL.parent.resolve()):
         raise UserError("an engine doesn't belong in the installed package; give --output a folder outside it")
     if model and not model.exists():
         raise UserError(f"{model} doesn't exist; give a checkpoint or a bundle's folder")
     if model is None or model.is_dir():
         if profile:
             raise UserError("a bundle has no target site; give --profile a checkpoint from edge-train adapt --target")
-        bundle = Bundle.load(model or DEFAULT)
+        bundle = Bundle.load(model or PACKAGED_MODEL)
     else:
         from export.checkpoints import bundle_of, profile_of
         from train.checkpoint import Checkpoint

@@ -5,9 +5,9 @@ from functools import cache
 import numpy as np
 
 from edge_agent.features.activity import Activity
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.flows.record import ACK, FIN, FLOW, PSH, SYN, TCP, joined, pack_addresses
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.bundle import DEFAULT
 
 T0 = 1_800_000_000.0
 WHOLE = SYN | ACK | PSH | FIN
@@ -16,7 +16,7 @@ UNANSWERED = {"src_packets": 1, "src_bytes": 44, "src_flags": SYN, "dest_packets
 
 @cache
 def detector():
-    return load_detector(DEFAULT, "cpu")
+    return load_detector(PACKAGED_MODEL, "cpu")
 
 
 def flows(times, source, destination, port=502, **fields):

@@ -12,7 +12,8 @@ import click
 from edge_agent.commands.options import BROKER, MODEL, POLICY, options, rank, reads_file
 from edge_agent.commands.settings import Given, broker_of, detector_of, open_output, policy_of, print_events, started
 from edge_agent.errors import UserError
-from edge_agent.site.folder import PACKAGED_MODEL, StateFolder
+from edge_agent.files import PACKAGED_MODEL
+from edge_agent.site.folder import StateFolder
 
 log = logging.getLogger(__name__)
 

@@ -11,10 +11,9 @@ import numpy as np
 from calibration.heads import Heads
 from edge_agent.errors import UserError
 from edge_agent.features.windows import Layout
-from edge_agent.files import replacing
+from edge_agent.files import PACKAGED_MODEL, replacing
 
 FORMAT_VERSION = 1
-DEFAULT = Path(__file__).parents[1] / "model"
 GRAPH, HEADS, ENGINE, MANIFEST = "model.onnx", "heads.npz", "model.engine", "manifest.json"
 
 
@@ -59,7 +58,7 @@ class Bundle:
             (folder / ENGINE).unlink(missing_ok=True)
 
     @classmethod
-    def load(cls, folder: Path = DEFAULT) -> "Bundle":
+    def load(cls, folder: Path = PACKAGED_MODEL) -> "Bundle":
         remedy = "copy the bundle again, or write a new one with edge-export"
         try:
             manifest = json.loads((folder / MANIFEST).read_bytes())

@@ -11,12 +11,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 from edge_agent.errors import UserError
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.inference.backends import load_detector
 from edge_agent.inference.bundle import MANIFEST
 from edge_agent.inference.scorer import Detector
 from edge_agent.site.archive import DamagedError
 from edge_agent.site.calibrate import for_graph, learn
-from edge_agent.site.folder import PACKAGED_MODEL, StateFolder, stamp
+from edge_agent.site.folder import StateFolder, stamp
 from edge_agent.site.profile import Profile
 from edge_agent.site.sample import Sample
 

@@ -12,13 +12,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edge_agent.errors import UserError
-from edge_agent.files import PARTIAL_FILES, inherit_owner, swapping_in
+from edge_agent.files import PACKAGED_MODEL, PARTIAL_FILES, inherit_owner, swapping_in
 
 if TYPE_CHECKING:
     from edge_agent.inference.bundle import Bundle
     from edge_agent.site.profile import Profile
-
-PACKAGED_MODEL = Path(__file__).parents[1] / "model"
 
 
 def default_state() -> Path:

@@ -3,8 +3,9 @@ from dataclasses import replace
 import pytest
 
 from edge_agent.errors import UserError
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.inference.backends import detector_for, load_detector, onnx_runtime, tensorrt
-from edge_agent.inference.bundle import DEFAULT, Bundle, Engine
+from edge_agent.inference.bundle import Bundle, Engine
 from export.engine import with_engine
 from export.parity import check_parity
 
@@ -14,7 +15,7 @@ without_gpu = pytest.mark.skipif(GPU is not None, reason="there is a GPU")
 
 @without_gpu
 def test_auto_falls_to_the_cpu():
-    assert load_detector(DEFAULT).backend == "cpu"
+    assert load_detector(PACKAGED_MODEL).backend == "cpu"
 
 
 @without_gpu
@@ -26,7 +27,7 @@ def test_auto_says_why_it_passed_over_an_engine(caplog):
 @pytest.mark.parametrize(("backend", "cause"), [("tensorrt", "edge-export --trt"), ("tpu", "unknown backend")])
 def test_a_backend_that_cannot_run_is_an_error(backend, cause):
     with pytest.raises(UserError, match=cause):
-        load_detector(DEFAULT, backend)
+        load_detector(PACKAGED_MODEL, backend)
 
 
 @without_gpu
@@ -44,7 +45,7 @@ def test_cuda_never_falls_to_the_cpu(monkeypatch, capsys, installed, gpu, cause)
     monkeypatch.setattr(onnx_runtime, "is_installed", installed.__contains__)
     monkeypatch.setattr(onnx_runtime, "gpu_name", lambda: gpu)
     with pytest.raises(UserError, match=cause):
-        load_detector(DEFAULT, "cuda")
+        load_detector(PACKAGED_MODEL, "cuda")
     assert capsys.readouterr().out == ""
 
 

@@ -3,8 +3,9 @@ from dataclasses import replace
 
 import pytest
 
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.bundle import DEFAULT, Bundle
+from edge_agent.inference.bundle import Bundle
 from edge_agent.offline import calibrate_on
 from edge_agent.site.folder import StateFolder
 from tests.live.simulation import NORMAL, Simulation
@@ -15,7 +16,7 @@ def learned(tmp_path_factory):
     """A state folder with a profile of the demo's four normal minutes, and its backup."""
     folder, profile = (
         StateFolder(tmp_path_factory.mktemp("learned")),
-        calibrate_on(load_detector(DEFAULT), [NORMAL], 100),
+        calibrate_on(load_detector(PACKAGED_MODEL), [NORMAL], 100),
     )
     for _ in range(2):
         folder.save_profile(profile, is_undoable=False)

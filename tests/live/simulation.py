@@ -11,12 +11,13 @@ import numpy as np
 
 from edge_agent.capture.decode import BATCH, FRAME, first_layer
 from edge_agent.capture.pcap import CaptureReader
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.flows.record import SYN
 from edge_agent.incidents.alerts import Origin
 from edge_agent.live.agent import Agent
 from edge_agent.live.tap import Tap
 from edge_agent.pipeline import Policy
-from edge_agent.site.folder import PACKAGED_MODEL, StateFolder
+from edge_agent.site.folder import StateFolder
 
 NORMAL, ATTACKS = (PACKAGED_MODEL.with_name("demo") / f"{name}.pcap.gz" for name in ("normal", "attacks"))
 START = 1_800_000_000.0

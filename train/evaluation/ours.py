@@ -12,9 +12,9 @@ from calibration.score import DOUBTFUL, SUSPECT
 from edge_agent.features.activity import Activity
 from edge_agent.features.baseline import Baseline
 from edge_agent.features.services import hashed
+from edge_agent.files import PACKAGED_MODEL
 from edge_agent.incidents.tracker import Tracker
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.bundle import DEFAULT
 from edge_agent.inference.scorer import Detector, Scored, Scorer
 from edge_agent.pipeline import Policy
 from edge_agent.site.calibrate import calibrate
@@ -34,7 +34,7 @@ Model = Checkpoint | Detector
 def load_model(path: Path | None, traffic: Traffic | None = None) -> Model:
     """A checkpoint or a bundle. Heads that were tuned on some of `traffic`'s test flows are set aside."""
     if path is None or path.is_dir():
-        return load_detector(path or DEFAULT, "cpu")
+        return load_detector(path or PACKAGED_MODEL, "cpu")
     model = Checkpoint.load(path)
     if model.target and traffic:
         tuned_on = _keys(model.target.seen["flow"])
