@@ -5,14 +5,16 @@ from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, TCP, UDP, pack_addresses
 from train.evaluation.truth import COLUMNS, labels_of
 
+HEADER = ",".join(COLUMNS)
 
-def labels(folder, *rules):
+
+def labels(folder, *rules, header=HEADER):
     flows = np.zeros(4, FLOW)
     flows["src_hi"], flows["src_lo"] = pack_addresses(["10.0.0.1", "10.0.1.2", "10.0.0.1", "fd00::1"]).T
     flows["dest_hi"], flows["dest_lo"] = pack_addresses(["10.0.1.2", "10.0.0.1", "192.0.2.1", "fd00:0:0:1::2"]).T
     flows["src_port"], flows["dest_port"], flows["proto"] = [900, 23, 901, 902], [23, 900, 53, 23], [TCP, TCP, UDP, TCP]
     flows["start"], flows["end"] = [0, 10, 20, 30], [5, 15, 25, 35]
-    (folder / "a.truth.csv").write_text("\n".join([",".join(COLUMNS), *rules]))
+    (folder / "a.truth.csv").write_text("\n".join([header, *rules]))
     return labels_of(flows, folder / "a.truth.csv").tolist()
 
 
@@ -36,7 +38,29 @@ def test_the_first_rule_counts(tmp_path):
     assert labels(tmp_path, "ignore,,,UDP,,,,", "scan,,,,10.0.0.1,,,") == ["scan", "scan", "ignore", ""]
 
 
-@pytest.mark.parametrize("rule", ["x,,,,10.0.0.300,,,", "x,soon,,,,,,", "x,,,TPC,,,,", "x,,,", ",,,,,,,"])
+@pytest.mark.parametrize(
+    "rule", ["x,,,,10.0.0.300,,,", "x,soon,,,,,,", "x,,,TPC,,,,", "x,,,", ",,,TCP,,,,", "x,,,,,ssh,,"]
+)
 def test_a_bad_rule_is_refused(tmp_path, rule):
     with pytest.raises(UserError, match=r"a\.truth\.csv"):
         labels(tmp_path, rule)
+
+
+def test_a_file_as_a_spreadsheet_saves_it(tmp_path):
+    header = "\ufeffAttacks in May;;;;;;;\n;;;;;;;\nAttack;Start;End;Proto;Addr A;Port A;Addr B;Port B"
+    rules = ("Ignore;;;udp;;;;", ";;;;;;;", "Normal;;5,5;;;;;", "scan;1970-01-01 00:00:10;;;;23,0;;")
+    assert labels(tmp_path, *rules, header=header) == ["", "scan", "ignore", "scan"]
+
+
+def test_an_ambiguous_date_is_named(tmp_path):
+    with pytest.raises(UserError, match="'01/02/2027' could be day first or month first, so write"):
+        labels(tmp_path, "x,01/02/2027 10:00,,,,,,")
+
+
+def test_an_attack_that_matches_no_flow_is_named(tmp_path, caplog):
+    assert not any(labels(tmp_path, "late,1700000000,,,,,,"))
+    assert "no flow is 'late'" in caplog.text
+
+
+def test_no_rules_mean_all_normal(tmp_path):
+    assert labels(tmp_path) == [""] * 4
