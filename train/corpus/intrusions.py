@@ -24,9 +24,10 @@ class Intruder:
             self._storm: 1,
             self._forged_flood: 1,
             self._hammering: 1,
+            self._campaign: 2,
             self._impersonation: 1,
-            self._contact: 3,
-            self._look_in: 2 if self._site.split > 4 * 3600 else 0,
+            self._contact: 4,
+            self._look_in: 3 if self._site.split > 4 * 3600 else 0,
             self._beacon: 3,
             self._upload: 2,
             self._overuse: 3,
@@ -134,6 +135,18 @@ class Intruder:
         """Password guessing, or a sweep of registers or web paths."""
         actor = self._actor()
         return between(self._paced(self._session(self._dice.count(10, 200)), 0.1, 20), actor, self._neighbour(actor))
+
+    def _campaign(self) -> np.ndarray:
+        """A tool that works at a few servers, inside or out, for hundreds of requests, whether or not they answer."""
+        dice, actor, count = self._dice, self._actor(), self._dice.count(100, 2500)
+        flows = self._session(count)
+        if dice.chance(0.6):
+            flows = dice.sample(dice.sample(dice.pick(self._stock.web).flows, dice.count(1, 10)), count)
+            flows["proto"], flows["dest_port"], flows["continued"] = TCP, dice.pick((80, 80, 443)), False
+        is_lost = dice.rng.random(count) < dice.pick((0, 0, 0.1, 0.5, 1))
+        unanswered(flows, is_lost)
+        victims = np.array([self._victim(actor) for _ in range(dice.count(1, 6))], np.uint64)
+        return between(self._paced(flows, 0.05, 5), actor, dice.rng.choice(victims, count))
 
     def _impersonation(self) -> np.ndarray:
         dice, count = self._dice, self._dice.count(4, 100)
