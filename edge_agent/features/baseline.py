@@ -8,7 +8,7 @@ from edge_agent.features.catalog import FEATURES, MEASURE_NAMES, MEASURES
 from edge_agent.features.identity import GROUP, Identities
 from edge_agent.features.keys import KeySet
 from edge_agent.features.roaming import Roaming
-from edge_agent.features.services import hashed, service_traits
+from edge_agent.features.services import hashed, is_private, service_traits
 from edge_agent.flows.record import SYN, TCP
 
 GAP_SECONDS = 600.0  # a longer silence is a gap in the capture, and counts as this long
@@ -20,6 +20,8 @@ _SIZE = MEASURE_NAMES.index("size_sent")
 _NEW_SOURCES = MEASURE_NAMES.index("new_sources")
 _NOISE = 0.35  # spreads; a smaller excess is what any sample's maximum leaves over
 _BYSTANDING = [MEASURE_NAMES.index(name) for name in ("sources", "target_burst", "ports_contacted")]
+_SWEEPING = [MEASURE_NAMES.index(name) for name in ("ports_contacted", "hosts_contacted", "failures")]
+_SWEEP_TARGETS = 30
 _ROWS = {name: row for row, name in enumerate(FEATURES)}
 
 
@@ -60,7 +62,8 @@ class Baseline:
         keys = _Keys(normal, self._identities)
         self._roaming = keys.roaming
         self._hosts = KeySet(np.concatenate([keys.source, keys.peer]))
-        self._uses, self._services = KeySet(keys.use), KeySet(keys.service)
+        is_shared = _sets_an_example(normal)
+        self._uses, self._services = KeySet(keys.use), KeySet(keys.service[is_shared])
         self._channels, self._offers = KeySet(keys.channel), KeySet(keys.offer)
         # Any two neighbours exchange ARP and discovery sooner or later, so that doesn't make them peers.
         self._pairs, self._neighbours = KeySet(keys.pair[~keys.traits["upkeep"]]), KeySet(keys.pair)
@@ -78,8 +81,9 @@ class Baseline:
         )
         self.device_count = len(np.unique(keys.source[~keys.from_outside]))
 
-        levels = (self._uses.members, self._services.members, np.zeros(len(normal), np.intp))
-        ranges = [_ranges(normal["measures"], members) for members in levels]
+        shared = normal["measures"][is_shared]
+        ranges = [_ranges(normal["measures"], self._uses.members)]
+        ranges += [_ranges(shared, members) for members in (self._services.members, np.zeros(len(shared), np.intp))]
         self._high, self._spread = (np.concatenate(parts) for parts in zip(*ranges, strict=True))
         # Counters were still filling during a short baseline: allow for where they would have ended up.
         filled = -np.expm1(-self.seconds / _HORIZONS)
@@ -123,7 +127,7 @@ class Baseline:
             "new_peer": is_new_pair,
             "new_service": use < 0,
             "new_channel": is_new_channel,
-            "new_site_service": service < 0,
+            "new_site_service": (service < 0) & (use < 0),
             "new_site_peer": peer < 0,
             **keys.traits,
             "to_group": seen["to_group"],
@@ -153,6 +157,13 @@ class Baseline:
             values[_ROWS[name]] = column
         streams = np.where(use >= 0, use, np.where(device >= 0, len(self._uses) + device, -1))
         return Features(values.T, keys.source, keys.peer, device < 0, streams)
+
+
+def _sets_an_example(normal: np.ndarray) -> np.ndarray:
+    """The flows that show what any device may do. A sweep that the site tolerates speaks for its own source alone."""
+    ports, hosts, failures = normal["measures"][:, _SWEEPING].T > np.log(_SWEEP_TARGETS)
+    is_sweep = ports | (hosts & failures & is_private(normal["flow"]["dest_hi"], normal["flow"]["dest_lo"]))
+    return is_sweep if is_sweep.all() else ~is_sweep
 
 
 def _opens(seen: np.ndarray) -> np.ndarray:

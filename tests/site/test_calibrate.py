@@ -45,11 +45,24 @@ def test_what_the_operator_vouches_for_is_kept_and_makes_nothing_else_lenient():
     assert len(taught.normal) == len(profile.normal) + 70 and taught.threshold(1) <= profile.threshold(1)
 
 
-def test_a_tolerated_scan_in_calibration_hides_no_other_scan():
-    profile = calibrate(detector(), observed(plant(0, 3600), scan(1000, 400, 1)), is_vetted=True)
-    other = observed(scan(4000, 70, source="10.0.0.13", victim="10.0.0.2"))
-    scores = Scorer(detector(), profile.baseline, profile.heads).score(other).scores
-    assert np.median(scores) > 1.3 > profile.threshold(1)
+def sweep(start, source):
+    return flows(start + np.arange(200), source, [f"10.0.0.{host}" for host in range(20, 220)], 23, **UNANSWERED)
+
+
+@pytest.mark.parametrize(
+    ("tolerated", "other"),
+    [
+        (scan(1000, 400, 1), scan(4000, 70, 1, "10.0.0.13", "10.0.0.2")),
+        (sweep(1000, "10.0.0.11"), sweep(4000, "10.0.0.13")),
+    ],
+    ids=["ports", "hosts"],
+)
+def test_a_tolerated_scan_in_calibration_hides_no_other_scan(tolerated, other):
+    profile = calibrate(detector(), observed(plant(0, 3600), tolerated), is_vetted=True)
+    again, another = (
+        Scorer(detector(), profile.baseline, profile.heads).score(observed(one)).scores for one in (tolerated, other)
+    )
+    assert again.max() < 0.1 and np.median(another) > profile.threshold(1)
 
 
 def test_a_profile_survives_the_disk_and_another_graph(tmp_path):
