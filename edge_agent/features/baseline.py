@@ -161,7 +161,7 @@ class Baseline:
 
 def _sets_an_example(normal: np.ndarray) -> np.ndarray:
     """The flows that show what any device may do. A sweep that the site tolerates speaks for its own source alone."""
-    ports, hosts, failures = normal["measures"][:, _SWEEPING].T > np.log(_SWEEP_TARGETS)
+    ports, hosts, failures = (normal["measures"][:, column] > np.log(_SWEEP_TARGETS) for column in _SWEEPING)
     is_sweep = ports | (hosts & failures & is_private(normal["flow"]["dest_hi"], normal["flow"]["dest_lo"]))
     return is_sweep if is_sweep.all() else ~is_sweep
 
