@@ -49,7 +49,8 @@ def hold_out(detector: Detector, seen: np.ndarray, trusted: np.ndarray | None = 
     if detector.published_threshold is None:
         cases, ids = episodes(block.as_trained for block in blocks)
         if clear := [case.id for case in cases if case.peak > CLEAR_PEAK]:
-            return list(_blocks(detector, seen, is_excused | np.isin(ids, np.array(clear, np.uint64))))
+            blocks.clear()  # two sets at once would double a refit's memory
+            blocks += _blocks(detector, seen, is_excused | np.isin(ids, np.array(clear, np.uint64)))
     return blocks
 
 
