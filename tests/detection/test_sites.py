@@ -29,7 +29,7 @@ def test_a_generated_site(kind, tmp_path):
     assert result["attacks"] == len(scenarios.ATTACKS)
     assert set(result["missed"]) <= {AMBIGUOUS}
     assert result["true"] == result["attacks"] - len(result["missed"])
-    assert result["false"] <= 1 and result["flagged"] < 0.001
+    assert result["false"] == 0 and result["flagged"] < 0.001
 
     for case in ("vertical-scan", "flood", "forged-flood", "arp-sweep"):
         flows, labels = site.tests[f"{kind}/test-{case}"]
