@@ -9,10 +9,9 @@ from benchmarks import tables
 from benchmarks.measure import AGENT, Run, must, print_table, timed
 from benchmarks.traffic import SHAPES, write_capture
 from edge_agent.capture.files import read_flows
+from edge_agent.files import DEMO
 from edge_agent.flows.record import address_text
-from edge_agent.site.folder import PACKAGED_MODEL
 
-DEMO = PACKAGED_MODEL.with_name("demo")
 _ZEEK_FIELDS = (
     "ts id.orig_h id.orig_p id.resp_h id.resp_p proto duration history orig_pkts orig_ip_bytes resp_pkts resp_ip_bytes"
 )

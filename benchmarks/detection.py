@@ -5,7 +5,7 @@ A site is a folder with `normal.*`, `test-*.*` and truth files, as docs/evaluati
 
 import logging
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 import click
@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from benchmarks.measure import print_table
-from calibration.heads import Heads, Outputs
+from calibration.heads import Heads
 from edge_agent.capture.files import read_flows
 from edge_agent.features.activity import Activity
 from edge_agent.files import PACKAGED_MODEL
@@ -25,6 +25,7 @@ from edge_agent.offline import Analysis
 from edge_agent.pipeline import Policy
 from edge_agent.site.calibrate import calibrate
 from edge_agent.site.profile import Profile
+from train.evaluation.ours import without_network
 from train.evaluation.truth import IGNORE, labels_of, truth_of
 
 CONTAMINATION = 0.05
@@ -108,18 +109,13 @@ def _row(name: str, sites: list[dict]) -> list[object]:
     return [name, f"{attacks - len(missed)} of {attacks}", true, false, f"{flagged:.2%}", f"{auc:.3f}", f"{mcc:.2f}"]
 
 
-def _nothing_explained(features: np.ndarray, _context: np.ndarray, heads: Heads) -> Outputs:
-    zeros = np.zeros_like(features)
-    return Outputs(zeros, zeros, np.zeros((*features.shape[:2], len(heads.input_weight)), np.float32))
-
-
 def _variants(
     detector: Detector, stage_two: Callable[[Site], Heads] | None
 ) -> Iterator[tuple[str, Detector, Callable]]:
     def fitted(flows: np.ndarray, used: Detector = detector, heads: Heads | None = None) -> Profile:
         return calibrate(used, Activity().observe(flows), heads=heads)
 
-    plain = replace(detector, model=_nothing_explained)
+    plain = without_network(detector)
     yield "Defaults", detector, lambda site: fitted(site.normal)
     yield "Heads not fitted", detector, lambda site: fitted(site.normal, heads=detector.heads)
     yield "No network", plain, lambda site: fitted(site.normal, plain, plain.heads)

@@ -7,11 +7,10 @@ from functools import partial
 import numpy as np
 import torch
 
-from benchmarks.commands import DEMO
 from benchmarks.measure import print_table
 from edge_agent.capture.files import read_flows
 from edge_agent.features.activity import Activity
-from edge_agent.files import PACKAGED_MODEL
+from edge_agent.files import DEMO, PACKAGED_MODEL
 from edge_agent.inference.backends import load_detector
 from edge_agent.inference.scorer import Scorer
 from edge_agent.site.calibrate import calibrate
@@ -50,9 +49,7 @@ def measure() -> None:
     for name, flows in (("Normal", normal[len(normal) // 2 :]), ("Mostly attacks", attacks)):
         scorer, seen = Scorer(ours, profile.baseline, profile.heads), Activity().observe(flows)
         described, windows = scorer.windows(seen)
-        features, context = map(
-            np.ascontiguousarray, np.split(windows.rows[windows.members], [len(layout.features)], 2)
-        )
+        features, context = layout.inputs(windows.rows[windows.members])
         jobs = partial(scorer.score_windows, seen, described, windows), partial(checkpoint.run, features, context)
         times = [_seconds(partial(job, profile.heads), 20) / len(seen) for job in jobs]
         rows.append([name, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO
 
 PACKAGED_MODEL = Path(__file__).with_name("model")
+DEMO = Path(__file__).with_name("demo")
 PARTIAL_FILES = ".*.partial"  # what a killed writer leaves behind
 
 

@@ -7,7 +7,7 @@ from edge_agent.features.activity import Activity
 from edge_agent.features.catalog import FEATURES
 from edge_agent.flows.record import joined
 from edge_agent.inference.scorer import Detector
-from edge_agent.site.calibrate import MIN_FLOWS, calibrate
+from edge_agent.site.calibrate import MIN_FLOWS, survives_trimming
 from edge_agent.site.held_out import hold_out, spread_windows
 from edge_agent.site.sample import Sample
 from train.config import Config
@@ -33,7 +33,8 @@ def target_windows(detector: Detector, seen: np.ndarray, config: Config) -> Corp
         rows, devices = held_out_rows(seen, [FEATURES.index(name) for name in layout.features + layout.context])
         windows = strided(rows, np.zeros_like(devices), config)
         return windows[np.unique(np.linspace(0, len(windows) - 1, count).astype(int))]
-    normal = calibrate(detector, stored(seen), count).normal  # without the episodes that look like attacks
+    sample = stored(seen)
+    normal = sample.compress(survives_trimming(detector, sample))
     rows = spread_windows(hold_out(detector, normal), count)
     is_real = np.asarray(rows.any(axis=2))
     return Corpus(

@@ -12,7 +12,7 @@ import click
 from edge_agent.commands.options import BROKER, MODEL, POLICY, options, rank, reads_file
 from edge_agent.commands.settings import Given, broker_of, detector_of, open_output, policy_of, print_events, started
 from edge_agent.errors import UserError
-from edge_agent.files import PACKAGED_MODEL
+from edge_agent.files import DEMO, PACKAGED_MODEL
 from edge_agent.site.folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -129,12 +129,12 @@ def demo() -> None:
     from edge_agent.offline import Analysis, calibrate_on, observations
     from edge_agent.pipeline import Policy
 
-    captures, detector, policy = PACKAGED_MODEL.with_name("demo"), load_detector(PACKAGED_MODEL), Policy(Origin("demo"))
-    profile = calibrate_on(detector, [captures / "normal.pcap.gz"], policy.schedule.windows)
+    detector, policy = load_detector(PACKAGED_MODEL), Policy(Origin("demo"))
+    profile = calibrate_on(detector, [DEMO / "normal.pcap.gz"], policy.schedule.windows)
     log.info("Calibrated on %d normal flows of a small plant: MQTT, Modbus and DNS.", len(profile.normal))
     log.info("Now reading more of its traffic, with a port scan and a flood from forged sources in it.")
     incidents: dict[str, str] = {}
-    for step in Analysis(detector, profile, policy).run(observations(captures / "attacks.pcap.gz")):
+    for step in Analysis(detector, profile, policy).run(observations(DEMO / "attacks.pcap.gz")):
         print_events(step.alerts)
         incidents |= {alert["incident"]["id"]: alert["alert"]["signature"] for alert in step.alerts}
     log.info("Found %d incidents:", len(incidents))

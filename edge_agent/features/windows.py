@@ -38,6 +38,11 @@ class Layout:
         chosen /= np.array(self.scale, np.float32)[:, None]
         return chosen.T
 
+    def inputs(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(windows, steps, columns) as the network's features and context."""
+        features, context = np.split(windows, [len(self.features)], axis=2)
+        return np.ascontiguousarray(features), np.ascontiguousarray(context)
+
 
 @dataclass(frozen=True)
 class Windows:

@@ -59,7 +59,7 @@ class Scorer:
         needed, window_of = np.unique(windows.window_of[flows], return_inverse=True)
         for first in range(0, len(needed), at_once):
             rows = windows.rows.take(windows.members[needed[first : first + at_once]], axis=0)
-            given, context = (np.ascontiguousarray(part) for part in np.split(rows, [width], axis=2))
+            given, context = layout.inputs(rows)
             rebuilt = self.detector.model(given, context, heads).reconstruction
             part = slice(*np.searchsorted(window_of, [first, first + at_once]))
             own, place = flows[part], (window_of[part] - first, windows.step_of[flows[part]])

@@ -38,18 +38,25 @@ def calibrate(
         raise UserError(f"calibration needs at least {MIN_FLOWS} flows and got {len(seen)}; give it more traffic")
     age, is_published = watched_seconds(seen), detector.published_threshold is not None
     notes = np.zeros(len(seen), NOTE) if notes is None else notes
-    if not (is_published or is_vetted) and MIN_FLOWS <= (is_kept := ~is_attack(detector, seen)).sum() < len(seen):
-        log.info("Left out %d of %d flows that look like an attack.", (~is_kept).sum(), len(seen))
+    if not (is_published or is_vetted) and not (is_kept := survives_trimming(detector, seen)).all():
         seen, notes = seen.compress(is_kept), notes.compress(is_kept)
     blocks = hold_out(detector, seen, notes["trusted"])
     if heads is None:
-        rows = spread_windows(blocks, windows)
-        features, context = (np.ascontiguousarray(part) for part in np.split(rows, [len(detector.layout.features)], 2))
+        features, context = detector.layout.inputs(spread_windows(blocks, windows))
         heads = fit_heads(detector.model, detector.heads, features, context, is_published)
     peaks = None
     if not is_published:
         peaks = np.array([case.peak for case in episodes(block.scored(heads) for block in blocks)[0] if case.peak])
     return Profile(detector.graph_hash, heads, seen, notes, peaks, age)
+
+
+def survives_trimming(detector: Detector, seen: np.ndarray) -> np.ndarray:
+    """The flows that don't look like an attack, or all if too few would be left."""
+    is_kept = ~is_attack(detector, seen)
+    if not MIN_FLOWS <= is_kept.sum() < len(seen):
+        return np.ones(len(seen), bool)
+    log.info("Left out %d of %d flows that look like an attack.", (~is_kept).sum(), len(seen))
+    return is_kept
 
 
 def learn(detector: Detector, profile: Profile | None, more: Sample, windows: int = WINDOWS) -> Profile:

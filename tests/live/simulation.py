@@ -11,7 +11,7 @@ import numpy as np
 
 from edge_agent.capture.decode import BATCH, FRAME, first_layer
 from edge_agent.capture.pcap import CaptureReader
-from edge_agent.files import PACKAGED_MODEL
+from edge_agent.files import DEMO
 from edge_agent.flows.record import SYN
 from edge_agent.incidents.alerts import Origin
 from edge_agent.live.agent import Agent
@@ -19,7 +19,7 @@ from edge_agent.live.tap import Tap
 from edge_agent.pipeline import Policy
 from edge_agent.site.folder import StateFolder
 
-NORMAL, ATTACKS = (PACKAGED_MODEL.with_name("demo") / f"{name}.pcap.gz" for name in ("normal", "attacks"))
+NORMAL, ATTACKS = (DEMO / f"{name}.pcap.gz" for name in ("normal", "attacks"))
 START = 1_800_000_000.0
 Traffic = Iterator[tuple[np.ndarray, np.ndarray]]  # data and frames, with times in seconds from its start
 

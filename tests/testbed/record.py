@@ -6,9 +6,8 @@ from pathlib import Path
 
 import click
 
+from edge_agent.files import DEMO
 from tests.testbed import Testbed, unavailable
-
-DEMO = Path(__file__).resolve().parents[2] / "edge_agent" / "demo"
 
 
 @click.command()

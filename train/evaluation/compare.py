@@ -1,7 +1,6 @@
 """The flow study: methods side by side on labelled traffic, with the same windows."""
 
 import hashlib
-import json
 from collections.abc import Callable
 from dataclasses import replace
 from functools import cached_property, lru_cache, partial
@@ -169,10 +168,9 @@ class Bench:
         return adapt(model, self.source, [parts.calibration], config.changed({"seed": seed, "adapt.windows": count}))
 
     def _stage_one(self, config: Config) -> Checkpoint:
-        key = hashlib.sha256(
-            json.dumps([config.model_dump_json(exclude={"adapt"}), self._source_key, code_key()]).encode()
-        )
-        if not (path := self._output / "cells" / f"stage-one-{key.hexdigest()[:16]}.pt").exists():
+        origin = config.model_dump_json(exclude={"adapt"}) + self._source_key + code_key()
+        key = hashlib.sha256(origin.encode()).hexdigest()
+        if not (path := self._output / "cells" / f"stage-one-{key[:16]}.pt").exists():
             fit(self.source, config).save(path)
         return replace(Checkpoint.load(path), config=config)
 

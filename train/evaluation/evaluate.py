@@ -3,15 +3,15 @@
 from dataclasses import replace
 from pathlib import Path
 
-import edge_agent
 from edge_agent.capture.files import read_flows
+from edge_agent.files import DEMO
 from train.checkpoint import Checkpoint
 from train.evaluation.compare import Bench, CdaAdn, FlowStudy
 from train.evaluation.latents import plot_latents
 from train.evaluation.ours import detector_of, profile_for
 from train.evaluation.traffic import split
 
-_ANOTHER_NETWORK = Path(edge_agent.__file__).parent / "demo" / "normal.pcap.gz"
+_ANOTHER_NETWORK = DEMO / "normal.pcap.gz"
 
 
 def evaluate(study: FlowStudy, output: Path) -> str:

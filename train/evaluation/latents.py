@@ -24,8 +24,7 @@ def _latents(detector: Detector, baseline: Baseline, heads: Heads, seen: np.ndar
     """The mean latent of the windows of some of the wanted flows."""
     windows = Scorer(detector, baseline, heads).windows(seen)[1]
     chosen = np.random.default_rng(0).permutation(np.unique(windows.window_of[wanted]))[:_POINTS]
-    rows = windows.rows[windows.members[chosen]]
-    features, context = (np.ascontiguousarray(part) for part in np.split(rows, [len(detector.layout.features)], 2))
+    features, context = detector.layout.inputs(windows.rows[windows.members[chosen]])
     return detector.model(features, context, heads).latents.mean(axis=1)
 
 
