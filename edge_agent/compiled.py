@@ -3,6 +3,7 @@
 import hashlib
 import logging
 import os
+import re
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -17,14 +18,32 @@ log = logging.getLogger(__name__)
 numba: Any = _numba  # its stubs lack the settings and options used here
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # Numba makes a float of signed + unsigned
 
+_PACKAGE = Path(__file__).parent
+_COMPILES = re.compile(rb"@(?:compiled\.)?(?:kernel|inlined)\b|\b(?:kernel|inlined)\(")
+_IMPORT = re.compile(rb"^(?:from|import) edge_agent([\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
+
+
+def kernel_sources(package: Path = _PACKAGE) -> dict[Path, bytes]:
+    """The files that compile something, and all that they import from the package: constants are compiled in too."""
+    texts = {path: path.read_bytes() for path in package.rglob("[!.]*.py")}
+    found = {}
+    waiting = [path for path, text in texts.items() if b"compiled" in text and _COMPILES.search(text)]
+    while waiting:
+        path = waiting.pop()
+        if path in texts and path not in found:
+            found[path] = texts[path]
+            for module, names in _IMPORT.findall(texts[path]):
+                stem = package.joinpath(*module.decode().split("."))
+                for imported in (stem, *(stem / name.decode() for name in re.findall(rb"\w+", names))):
+                    waiting += [imported.with_suffix(".py"), imported / "__init__.py"]
+    return dict(sorted(found.items()))
+
 
 def _cache_folder() -> Path:
     # Numba notices a change only in a kernel's own file, not in those that it calls, so key on all of them.
     sources = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
-    for stage in ("capture", "flows", "features", "incidents"):
-        for path in sorted(Path(__file__).with_name(stage).glob("*.py")):
-            sources.update(path.read_bytes())
-    sources.update(Path(__file__).read_bytes())
+    for text in kernel_sources().values():
+        sources.update(text)
     chosen = (os.environ.get(name) for name in ("NUMBA_CACHE_DIR", "CACHE_DIRECTORY", "XDG_CACHE_HOME"))
     return Path(next(filter(None, chosen), "~/.cache"), "cda-adn", sources.hexdigest()[:16]).expanduser()
 
