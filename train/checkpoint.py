@@ -85,6 +85,7 @@ class Checkpoint:
         if self.target:
             content["target_heads"] = [torch.tensor(part) for part in self.target.heads]
             content["target_seen"] = torch.from_numpy(self.target.seen.view(np.uint8).reshape(-1, OBSERVATION.itemsize))
+            content["target_has_vlans"] = True
         write_tensors(path, content)
 
     @classmethod
@@ -97,6 +98,8 @@ class Checkpoint:
             network.load_state_dict(content["weights"])
             if "target_heads" in content:
                 seen = content["target_seen"].numpy().view(OBSERVATION).squeeze(1)
+                if "target_has_vlans" not in content:  # those bytes were padding, which holds anything
+                    seen["flow"]["vlan"] = 0
                 target = Target(Heads(*(part.numpy() for part in content["target_heads"])), seen)
             heads = Heads(*(part.numpy() for part in content["heads"]))
             return cls(config, layout, network, heads, content["published_threshold"], content["history"], target)

@@ -9,7 +9,17 @@ from edge_agent.flows.record import PACKET
 BATCH = 4096  # frames and their packet records stay in the processor's cache
 MAX_LAYERS = 24
 
-FRAME = np.dtype([("time", "f8"), ("offset", "i4"), ("size", "i4"), ("wire_size", "u4"), ("layer", "i4")])
+FRAME = np.dtype(
+    [
+        ("time", "f8"),
+        ("offset", "i4"),
+        ("size", "i4"),
+        ("wire_size", "u4"),
+        ("layer", "i4"),
+        ("vlan", "u2"),  # of a tag that the kernel took out of the frame
+    ],
+    align=True,
+)
 
 _LINK_LAYERS = {
     0: h.LOOPBACK, 1: h.ETHERNET, 9: h.PPP, 12: h.RAW_IP, 14: h.RAW_IP, 50: h.PPP, 51: h.PPPOE, 101: h.RAW_IP,
@@ -55,6 +65,7 @@ def _decode(
     for frame in frames:
         packet = packets[count]
         packet["time"], packet["src_mac"], packet["dest_mac"], packet["bytes"] = frame["time"], 0, 0, 0
+        packet["vlan"] = frame["vlan"]
         content = data[frame["offset"] : frame["offset"] + frame["size"]]
         wire_size = max(signed(frame["wire_size"]), len(content))
         layer, at = signed(frame["layer"]), signed(0)
@@ -64,6 +75,7 @@ def _decode(
             layer, at = _peel(layer, content, at, wire_size, packet, fragments)
         # A tunnel whose content can't be read still counts, as its outer packet.
         if packet["bytes"]:
+            packet["payload_at"] += frame["offset"]
             count += 1
             outcomes[-h.DONE] += 1
         else:
@@ -77,14 +89,18 @@ def _peel(layer: int, frame: np.ndarray, at: int, wire_size: int, packet: np.voi
         return h.ethernet(frame, at, packet)
     if layer == h.IPV4 or layer == h.IPV6:
         if layer == h.IPV4:
-            outcome, at, fragment = h.ipv4(frame, at, wire_size, packet)
+            outcome, body, fragment = h.ipv4(frame, at, wire_size, packet)
         else:
-            outcome, at, fragment = h.ipv6(frame, at, wire_size, packet)
-        return h.payload(frame, at, fragment, packet, fragments) if outcome == h.DONE else (outcome, at)
+            outcome, body, fragment = h.ipv6(frame, at, wire_size, packet)
+        if outcome != h.DONE:
+            return outcome, at
+        return h.payload(frame, body, at + signed(packet["bytes"]), fragment, packet, fragments)
     if layer == h.ARP_LAYER:
         return h.arp(frame, at, packet)
     if layer == h.VLAN or layer == h.QINQ or layer == h.OLD_QINQ:
-        return h.vlan(frame, at)
+        return h.vlan(frame, at, packet)
+    if layer == h.PROFINET_LAYER or layer == h.GOOSE_LAYER or layer == h.LLDP_LAYER:
+        return h.without_ip(frame, at, wire_size, packet, layer)
     if layer == h.RAW_IP:
         return h.raw_ip(frame, at)
     if layer == h.COOKED or layer == h.COOKED_2:

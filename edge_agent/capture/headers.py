@@ -8,10 +8,11 @@ import numpy as np
 from edge_agent.capture.octets import be16, be32, be48, be64, le16, le32, u8
 from edge_agent.compiled import inlined, mix
 from edge_agent.flows.community_id import ICMP_ANSWERS
-from edge_agent.flows.record import ARP, GRE, ICMP, ICMPV6, IPV4_PREFIX, SCTP, TCP, UDP
+from edge_agent.flows.record import ARP, GOOSE, GRE, ICMP, ICMPV6, IPV4_PREFIX, LLDP, PROFINET, SCTP, TCP, UDP
 
 IPV4, ARP_LAYER, IPV6, ETHERNET, PPP, PPPOE, MPLS = 0x0800, 0x0806, 0x86DD, 0x6558, 0x880B, 0x8864, 0x8847
 VLAN, QINQ, OLD_QINQ, ERSPAN_2, ERSPAN_3 = 0x8100, 0x88A8, 0x9100, 0x88BE, 0x22EB
+PROFINET_LAYER, GOOSE_LAYER, LLDP_LAYER = 0x8892, 0x88B8, 0x88CC
 RAW_IP, SNAP, WIFI, RADIOTAP, COOKED, COOKED_2, LOOPBACK = range(0x10000, 0x10007)
 # The layers that end decoding.
 DONE, CUT_SHORT, MALFORMED, NOT_IP, UNKNOWN_LINK, ENCRYPTED = range(-1, -7, -1)
@@ -32,12 +33,18 @@ def ethernet(frame: np.ndarray, at: int, packet: np.void) -> Step:
     if at + 14 > len(frame):
         return CUT_SHORT, at
     packet["dest_mac"], packet["src_mac"] = be48(frame, at), be48(frame, at + 6)
+    if at:  # a tunnel's VLAN is not that of the frames in it
+        packet["vlan"] = 0
     return _typed(be16(frame, at + 12), at + 14)
 
 
 @inlined
-def vlan(frame: np.ndarray, at: int) -> Step:
-    return _typed(be16(frame, at + 2), at + 4) if at + 4 <= len(frame) else (CUT_SHORT, at)
+def vlan(frame: np.ndarray, at: int, packet: np.void) -> Step:
+    if at + 4 > len(frame):
+        return CUT_SHORT, at
+    if be16(frame, at) & 0xFFF:  # 0 only gives a priority
+        packet["vlan"] = be16(frame, at) & 0xFFF
+    return _typed(be16(frame, at + 2), at + 4)
 
 
 @inlined
@@ -142,10 +149,27 @@ def arp(frame: np.ndarray, at: int, packet: np.void) -> Step:
 
 
 @inlined
+def without_ip(frame: np.ndarray, at: int, wire_size: int, packet: np.void, layer: int) -> Step:
+    if at + 2 > len(frame):
+        return CUT_SHORT, at
+    proto = PROFINET if layer == PROFINET_LAYER else GOOSE if layer == GOOSE_LAYER else LLDP
+    _begin(packet, 0, 0, 0, 0, proto, wire_size - at)
+    _carry(frame, at, wire_size, packet)
+    return DONE, at
+
+
+@inlined
+def _carry(frame: np.ndarray, start: int, end: int, packet: np.void) -> None:
+    packet["payload_at"], packet["payload_wire_size"] = min(start, len(frame)), max(end - start, 0)
+    packet["payload_size"] = max(min(end, len(frame)) - start, 0)
+
+
+@inlined
 def _begin(packet: np.void, src_hi: int, src_lo: int, dest_hi: int, dest_lo: int, proto: int, size: int) -> None:
     packet["src_hi"], packet["src_lo"], packet["dest_hi"], packet["dest_lo"] = src_hi, src_lo, dest_hi, dest_lo
     packet["proto"], packet["bytes"] = proto, size
-    packet["src_port"] = packet["dest_port"] = packet["flags"] = 0
+    packet["src_port"] = packet["dest_port"] = packet["flags"] = packet["ip_id"] = packet["sequence"] = 0
+    packet["payload_at"] = packet["payload_size"] = packet["payload_wire_size"] = 0
 
 
 @inlined
@@ -160,7 +184,7 @@ def ipv4(frame: np.ndarray, at: int, wire_size: int, packet: np.void) -> tuple[i
         return MALFORMED, at, 0
     source, destination = IPV4_PREFIX | be32(frame, at + 12), IPV4_PREFIX | be32(frame, at + 16)
     _begin(packet, 0, source, 0, destination, u8(frame, at + 9), size)
-    place = be16(frame, at + 6)
+    packet["ip_id"], place = be16(frame, at + 4), be16(frame, at + 6)
     return DONE, at + header_size, _fragment(be16(frame, at + 4), place & 0x1FFF, place & 0x2000)
 
 
@@ -196,14 +220,14 @@ def _fragment(datagram: int, offset: int, more: int) -> int:
 
 
 @inlined
-def payload(frame: np.ndarray, at: int, fragment: int, packet: np.void, fragments: np.ndarray) -> Step:
+def payload(frame: np.ndarray, at: int, end: int, fragment: int, packet: np.void, fragments: np.ndarray) -> Step:
     """What follows an IP header. `fragment` is 0 for a whole datagram, n for a first piece and -n for later ones."""
     if fragment == 0:
-        return _transport(frame, at, packet)
+        return _transport(frame, at, end, packet)
     datagram = mix(mix(packet["src_lo"], packet["dest_lo"]), abs(fragment) << 8 | packet["proto"])
     first = fragments[datagram % np.uint64(len(fragments))]
     if fragment > 0:
-        _transport(frame, at, packet)
+        _transport(frame, at, end, packet)
         first["datagram"], first["src_port"], first["dest_port"] = datagram, packet["src_port"], packet["dest_port"]
     elif first["datagram"] == datagram:
         packet["src_port"], packet["dest_port"] = first["src_port"], first["dest_port"]
@@ -211,15 +235,20 @@ def payload(frame: np.ndarray, at: int, fragment: int, packet: np.void, fragment
 
 
 @inlined
-def _transport(frame: np.ndarray, at: int, packet: np.void) -> Step:
+def _transport(frame: np.ndarray, at: int, end: int, packet: np.void) -> Step:
     proto = packet["proto"]
     if at + 4 > len(frame):
         return DONE, at
     if proto == TCP or proto == UDP or proto == SCTP:
         packet["src_port"], packet["dest_port"] = be16(frame, at), be16(frame, at + 2)
         if proto == TCP and at + 14 <= len(frame):
-            packet["flags"] = u8(frame, at + 13)
-        elif proto == UDP and at + 16 <= len(frame):
+            packet["sequence"], packet["flags"] = be32(frame, at + 4), u8(frame, at + 13)
+            if u8(frame, at + 12) >> 4 >= 5:
+                _carry(frame, at + 4 * (u8(frame, at + 12) >> 4), end, packet)
+        elif proto == UDP:
+            _carry(frame, at + 8, end, packet)
+            if at + 16 > len(frame):
+                return DONE, at
             if packet["dest_port"] == VXLAN_PORT and u8(frame, at + 8) & 8:
                 return ETHERNET, at + 16
             if packet["dest_port"] == GENEVE_PORT and u8(frame, at + 8) < 64:

@@ -29,6 +29,7 @@ RING_BYTES = _BLOCK_SIZE * _BLOCKS
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _TPACKET_V3, _ATTACH_FILTER = 263, 5, 6, 10, 2, 26
 _OUTGOING, _ETHER, _LOOPBACK, _RADIOTAP = 4, 1, 772, 803
 _GET_FLAGS, _RUNNING, _IGNORE_OUTGOING = 0x8913, 0x40, 23
+_VLAN_VALID = 0x10
 _RAW_IP = 101  # the link type of a tunnel, for which scapy has no class
 
 Frames = Iterator[tuple[np.ndarray, np.ndarray]]
@@ -78,7 +79,7 @@ class SocketCapture:
             _, frame, arrival = self._scapy.recv_raw()
             if frame:
                 kept = frame[:SNAP_LENGTH]
-                self._frames[count] = arrival or time.time(), len(data), len(kept), len(frame), self._link_layer
+                self._frames[count] = arrival or time.time(), len(data), len(kept), len(frame), self._link_layer, 0
                 data += kept
                 count += 1
         if count:
@@ -161,6 +162,7 @@ def index_block(block: np.ndarray, frames: np.ndarray) -> int:
             elif hardware != _ETHER and hardware != _LOOPBACK:
                 frame["layer"], skip = headers.RAW_IP, min(max(le16(block, at + 26) - link_at, 0), le32(block, at + 12))
             frame["time"] = le32(block, at + 4) + le32(block, at + 8) * 1e-9
+            frame["vlan"] = le32(block, at + 32) & 0xFFF if le32(block, at + 20) & _VLAN_VALID else 0
             frame["offset"] = at + link_at + skip
             frame["size"], frame["wire_size"] = le32(block, at + 12) - skip, le32(block, at + 16) - skip
             count += 1

@@ -4,7 +4,7 @@ import numpy as np
 
 from edge_agent.compiled import inlined, kernel, signed
 from edge_agent.flows.community_id import SCRATCH_WORDS, is_ipv4, is_one_way, put_community_id
-from edge_agent.flows.record import ICMP, ICMPV6, PROTOCOL_NAMES
+from edge_agent.flows.record import ARP, ICMP, ICMPV6, PROTOCOL_NAMES
 
 _CONVERSATION = b"start,end,proto,src_ip,src_port,dest_ip,dest_port,"
 FLOWS_HEADER = _CONVERSATION + (
@@ -74,7 +74,8 @@ def _conversation(out: np.ndarray, at: int, flow: np.void) -> int:
     has_ports = flow["proto"] != ICMP and flow["proto"] != ICMPV6
     source = (flow["src_hi"], flow["src_lo"], flow["src_port"])
     for hi, lo, port in (source, (flow["dest_hi"], flow["dest_lo"], flow["dest_port"])):
-        at = _ipv4(out, at, signed(lo)) if is_ipv4(hi, lo) else _ipv6(out, at, signed(hi), signed(lo))
+        if flow["proto"] <= ARP:
+            at = _ipv4(out, at, signed(lo)) if is_ipv4(hi, lo) else _ipv6(out, at, signed(hi), signed(lo))
         at = _cell(out, _letter(out, at, ord(",")), np.uint64(port if has_ports else 0))
     return at
 

@@ -8,12 +8,14 @@ import numpy as np
 
 ICMP, IGMP, TCP, UDP, GRE, ICMPV6, SCTP = 1, 2, 6, 17, 47, 58, 132
 ARP = 256  # not an IP protocol, so it is numbered past them
+PROFINET, GOOSE, LLDP = range(ARP + 1, ARP + 4)  # those past ARP have MAC addresses only
 UNKNOWN_PROTOCOL = 255
 _NAMED = {
     ICMP: "ICMP", IGMP: "IGMP", TCP: "TCP", UDP: "UDP", GRE: "GRE", 50: "ESP", ICMPV6: "IPV6-ICMP",
     88: "EIGRP", 89: "OSPF", 103: "PIM", 112: "VRRP", SCTP: "SCTP", UNKNOWN_PROTOCOL: "UNKNOWN", ARP: "ARP",
+    PROFINET: "PROFINET", GOOSE: "GOOSE", LLDP: "LLDP",
 }  # fmt: skip
-PROTOCOL_NAMES = [_NAMED.get(number, str(number)) for number in range(ARP + 1)]
+PROTOCOL_NAMES = [_NAMED.get(number, str(number)) for number in range(LLDP + 1)]
 PROTOCOL_NUMBERS = {name: number for number, name in enumerate(PROTOCOL_NAMES)}
 
 FIN, SYN, RST, PSH, ACK = 1, 2, 4, 8, 16
@@ -34,6 +36,12 @@ PACKET = np.dtype(
         ("dest_port", "u2"),
         ("proto", "u2"),
         ("flags", "u1"),
+        ("vlan", "u2"),  # the innermost 802.1Q id; 0 if there is none
+        ("ip_id", "u2"),  # 0 unless IPv4
+        ("sequence", "u4"),  # 0 unless TCP
+        ("payload_at", "i4"),  # in the batch's data: what follows the TCP or UDP header, or the EtherType past ARP
+        ("payload_size", "u4"),  # as much of it as was captured
+        ("payload_wire_size", "u4"),
     ],
     align=True,
 )
@@ -59,6 +67,7 @@ FLOW = np.dtype(
         ("src_flags", "u1"),  # all TCP flags or ARP operations that this side sent; 0 where unknown
         ("dest_flags", "u1"),
         ("continued", "?"),  # an earlier record covers the start of this conversation
+        ("vlan", "u2"),  # 0 if no packet had a tag
     ],
     align=True,
 )
@@ -92,6 +101,18 @@ def address_text(hi: int, lo: int) -> str:
 def joined(parts: Sequence[np.ndarray]) -> np.ndarray:
     """A copy of record arrays, end to end. As plain bytes: NumPy copies records field by field, ten times slower."""
     return np.concatenate([np.ascontiguousarray(part).view(np.uint8) for part in parts]).view(parts[0].dtype)
+
+
+def widened(stored: np.ndarray, dtype: np.dtype) -> np.ndarray:
+    """Records that an earlier release stored, in today's layout. Fields that came since are 0."""
+    if stored.dtype == dtype or dtype.names is None:
+        return stored.astype(dtype, copy=False)
+    if stored.dtype.names is None:
+        raise TypeError("not an array of records")
+    records = np.zeros(stored.shape, dtype)
+    for name in stored.dtype.names:
+        records[name] = widened(stored[name], dtype[name].base)
+    return records
 
 
 def mac_text(mac: int) -> str:

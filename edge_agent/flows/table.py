@@ -4,6 +4,9 @@ It is an eight-way associative cache, so a packet costs the same however hostile
 oldest conversation is written out early: a record may be split, but no packet goes uncounted. A written-out entry
 lingers until its place is needed, so that a conversation that wakes up keeps its direction.
 
+Conversations that differ only in their VLAN stay apart. An untagged packet matches any, as some mirrors tag only one
+direction.
+
 Time moves in whole seconds of traffic time, whatever the batching, so a file and a live link give the same records.
 """
 
@@ -174,6 +177,11 @@ def _side(flow: np.void, packet: np.void) -> int:
     destination = (flow["dest_lo"], flow["dest_hi"], flow["dest_port"])
     if flow["proto"] != packet["proto"]:
         return 0
+    if flow["proto"] > ARP:
+        macs = (packet["src_mac"], packet["dest_mac"])
+        if macs == (flow["src_mac"], flow["dest_mac"]):
+            return 1
+        return -1 if macs == (flow["dest_mac"], flow["src_mac"]) else 0
     if sender == source and receiver == destination:
         return 1
     return -1 if sender == destination and receiver == source and not is_one_way(flow) else 0
@@ -199,7 +207,7 @@ def _open(flow: np.void, packet: np.void) -> int:
     flow["src_hi"], flow["src_lo"], flow["src_port"] = packet["src_hi"], packet["src_lo"], packet["src_port"]
     flow["dest_hi"], flow["dest_lo"], flow["dest_port"] = packet["dest_hi"], packet["dest_lo"], packet["dest_port"]
     flow["src_mac"], flow["dest_mac"] = packet["src_mac"], packet["dest_mac"]
-    flow["proto"], flow["continued"] = packet["proto"], False
+    flow["proto"], flow["vlan"], flow["continued"] = packet["proto"], packet["vlan"], False
     _clear_counts(flow)
     if packet["proto"] == TCP and packet["flags"] & (SYN | ACK) == SYN | ACK:
         _turn_around(flow)
@@ -208,12 +216,22 @@ def _open(flow: np.void, packet: np.void) -> int:
 
 
 @inlined
-def _add(
-    packet: np.void, ways: np.ndarray, entries: np.ndarray, active: np.ndarray, state: np.void, out: np.ndarray
-) -> None:
+def conversation_hash(packet: np.void) -> np.uint64:
+    """The same for both directions, and on every VLAN."""
+    if packet["proto"] > ARP:
+        return mix(packet["src_mac"], packet["proto"]) + mix(packet["dest_mac"], packet["proto"])
     sender = mix(packet["src_lo"], packet["src_hi"] + np.uint64(packet["src_port"]))
-    receiver = mix(packet["dest_lo"], packet["dest_hi"] + np.uint64(packet["dest_port"]))
-    digest = sender + receiver
+    return sender + mix(packet["dest_lo"], packet["dest_hi"] + np.uint64(packet["dest_port"]))
+
+
+@inlined
+def are_other_vlans(one: int, other: int) -> bool:
+    return one != other and one != 0 and other != 0
+
+
+@inlined
+def _find(packet: np.void, digest: np.uint64, ways: np.ndarray, entries: np.ndarray) -> tuple[int, int, np.uint32]:
+    """The slot of the packet's conversation or else the one to replace, the packet's side in it, and its tag."""
     tag = np.uint32(digest >> np.uint64(32)) | np.uint32(1)
     first = signed(digest & np.uint64(len(ways) - _WAYS))
     slot, side = first, 0
@@ -228,6 +246,18 @@ def _add(
                 slot = way
                 if ways[way]["tag"] == 0:
                     break
+    return slot, side, tag
+
+
+@inlined
+def _add(
+    packet: np.void, ways: np.ndarray, entries: np.ndarray, active: np.ndarray, state: np.void, out: np.ndarray
+) -> None:
+    digest = conversation_hash(packet)
+    slot, side, tag = _find(packet, digest, ways, entries)
+    if side and are_other_vlans(entries[slot]["vlan"], packet["vlan"]):
+        # Its twins go to sets of their own, or a few cloned machine cells would fill this one.
+        slot, side, tag = _find(packet, mix(digest, packet["vlan"]), ways, entries)
     flow, is_active = entries[slot], ways[slot]["rank"] >= _ACTIVE
     if side == 0 or _starts_anew(flow, packet, side):
         if is_active:
@@ -246,6 +276,7 @@ def _tally(flow: np.void, packet: np.void, side: int) -> None:
     if flow["src_packets"] + flow["dest_packets"] == 0:
         flow["start"] = flow["end"] = packet["time"]
     flow["start"], flow["end"] = min(flow["start"], packet["time"]), max(flow["end"], packet["time"])
+    flow["vlan"] = max(flow["vlan"], packet["vlan"])
     if side > 0:
         flow["src_mac"] = packet["src_mac"]
         flow["src_packets"] += 1

@@ -10,6 +10,7 @@ import numpy as np
 
 from edge_agent.events import Event
 from edge_agent.features.activity import OBSERVATION
+from edge_agent.flows.record import widened
 from edge_agent.incidents.alerts import incident_name
 from edge_agent.incidents.tracker import Case, Tracker
 from edge_agent.live.tap import Clock
@@ -34,7 +35,7 @@ def read_progress(path: Path, schedule: Schedule, steps: int, has_profile: bool 
             with read_archive(path) as (header, arrays):
                 learner = Learner(schedule, steps)
                 if has_profile or not header["has_profile"]:  # if the profile is lost, learning starts over
-                    fresh = Sample(arrays["seen"].astype(OBSERVATION), arrays["notes"].astype(NOTE))
+                    fresh = Sample(widened(arrays["seen"], OBSERVATION), arrays["notes"].astype(NOTE))
                     learner = Learner(schedule, steps, header["age"], fresh)
                     learner.flagged = set(header["flagged"])
                 return learner, Timeline(arrays["timeline"], header["timeline_width"])

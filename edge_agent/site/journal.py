@@ -8,6 +8,8 @@ import numpy as np
 
 from edge_agent.errors import UserError
 from edge_agent.events import Event, eve_time
+from edge_agent.features.activity import OBSERVATION
+from edge_agent.flows.record import widened
 from edge_agent.incidents.alerts import incident_name
 from edge_agent.incidents.tracker import Case
 from edge_agent.inference.scorer import Detector
@@ -84,8 +86,9 @@ class Journal:
 
 def _read(path: Path) -> Entry:
     with read_archive(path) as (header, arrays):
-        case = Case(**header["case"], example=arrays["example"])
-        return Entry(case, header["alerts"], Sample(arrays["flows"], limit=MAX_FLOWS), (case.flows, case.last))
+        case = Case(**header["case"], example=widened(arrays["example"], OBSERVATION))
+        flows = Sample(widened(arrays["flows"], OBSERVATION), limit=MAX_FLOWS)
+        return Entry(case, header["alerts"], flows, (case.flows, case.last))
 
 
 def accepting(detector: Detector, profile: Profile, entry: Entry, windows: int) -> Profile:

@@ -11,6 +11,7 @@ from calibration.score import SUSPECT
 from calibration.threshold import threshold_for
 from edge_agent.features.activity import OBSERVATION
 from edge_agent.features.baseline import Baseline
+from edge_agent.flows.record import widened
 from edge_agent.site.archive import read_archive, write_archive
 from edge_agent.site.sample import NOTE
 
@@ -47,7 +48,7 @@ class Profile:
             return cls(
                 header["graph_hash"],
                 Heads(*(arrays[name] for name in Heads._fields)),
-                arrays["normal"].astype(OBSERVATION, copy=False),
+                widened(arrays["normal"], OBSERVATION),
                 arrays["notes"].astype(NOTE, copy=False),
                 None if header["peaks"] is None else np.array(header["peaks"], float),
                 float(header["age"]),

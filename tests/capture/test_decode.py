@@ -1,11 +1,17 @@
+import struct
+
+import numpy as np
 import pytest
 from scapy.layers.dot11 import Dot11
-from scapy.layers.inet import IP, UDP, fragment
+from scapy.layers.inet import IP, TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, fragment6
 from scapy.layers.l2 import GRE, Dot1Q
 
-from edge_agent.capture.decode import Decoder
-from edge_agent.flows.record import ARP, address_text, mac_text
+from edge_agent.capture.decode import FRAME, Decoder
+from edge_agent.capture.live import index_block
+from edge_agent.flows.csv import flow_rows
+from edge_agent.flows.record import ARP, GOOSE, LLDP, PROFINET, address_text, mac_text
+from edge_agent.flows.table import FlowTable
 from tests.capture import samples as s
 
 
@@ -77,7 +83,7 @@ def test_what_is_not_decoded_is_counted_by_cause():
         (1, s.WHO_HAS[:30]),
         (1, s.ether() / IP(src=s.A, dst=s.B, ihl=2)),
         (1, nested / s.V4),
-        (1, s.ether(type=0x88CC) / bytes(40)),
+        (1, s.ether(type=0x88F7) / bytes(40)),
         (147, bytes(60)),
         (105, Dot11(type=2, FCfield=0x41) / bytes(40)),
         (1, s.WHO_HAS),
@@ -88,3 +94,54 @@ def test_what_is_not_decoded_is_counted_by_cause():
     assert decoder.undecoded == {
         "cut short": 2, "malformed": 2, "neither IP nor ARP": 1, "of an unsupported link type": 1, "encrypted Wi-Fi": 1,
     }  # fmt: skip
+
+
+def payloads(cases):
+    data, frames = s.batch([(link, bytes(frame)) for link, frame in cases])
+    places = Decoder().decode(data, frames)[["payload_at", "payload_size", "payload_wire_size"]].tolist()
+    return [(data[at : at + size].tobytes(), wire_size) for at, size, wire_size in places]
+
+
+@pytest.mark.parametrize("sent", [s.V4 / s.SEGMENT, s.V6 / s.DATAGRAM, s.V4 / TCP(options=[("MSS", 9)]) / b"hello"])
+def test_the_payload_is_found_in_every_wrapping(sent):
+    assert set(payloads(s.wrapped(sent).values())) == {(b"hello", 5)}
+
+
+def test_the_payload_leaves_out_padding_and_knows_what_was_cut():
+    frame = bytes(s.ether() / s.V4 / s.SEGMENT)
+    assert payloads([(1, frame + bytes(9)), (1, frame[:-2]), (1, frame[:-9])]) == [(b"hello", 5), (b"hel", 5), (b"", 5)]
+
+
+def test_sequence_number_and_ip_id():
+    sent = s.ether() / IP(src=s.A, dst=s.B, id=513) / TCP(seq=2**32 - 2)
+    assert decoded([sent, s.WHO_HAS])[["sequence", "ip_id"]].tolist() == [(2**32 - 2, 513), (0, 0)]
+
+
+def test_the_vlan_is_the_innermost_id():
+    inner = s.V4 / s.SEGMENT
+    frames = [
+        s.ether() / Dot1Q(vlan=10) / Dot1Q(vlan=4094, prio=7) / inner,
+        s.ether() / inner,
+        s.ether() / Dot1Q(vlan=10) / Dot1Q(vlan=0, prio=4) / inner,
+        s.ether() / Dot1Q(vlan=10) / s.OUTER / GRE(proto=0x6558) / s.ether() / inner,
+    ]
+    assert decoded(frames)["vlan"].tolist() == [4094, 0, 10, 0]
+
+
+@pytest.mark.parametrize(("status", "vlan"), [(0x11, 77), (0x01, 0)])
+def test_the_ring_gives_back_the_tag_that_the_kernel_took(status, vlan):
+    frame = bytes(s.ether() / s.V4 / s.SEGMENT)
+    header = struct.pack("<6I2H2I20xH", 0, s.START, 0, len(frame), len(frame), status, 80, 94, 0, 0xA000 | 77, 1)
+    block = np.frombuffer(struct.pack("<12x2I28x", 1, 48) + header.ljust(80, b"\0") + frame, np.uint8).copy()
+    frames = np.zeros(4, FRAME)
+    assert Decoder().decode(block, frames[: index_block(block, frames)])["vlan"].tolist() == [vlan]
+
+
+@pytest.mark.parametrize(("ether_type", "proto"), [(0x8892, PROFINET), (0x88B8, GOOSE), (0x88CC, LLDP)])
+def test_frames_without_ip_have_mac_addresses_only(ether_type, proto):
+    frame = s.ether() / Dot1Q(vlan=3, type=ether_type) / bytes(range(46))
+    assert facts(decoded([frame])[0]) == ("::", "::", 46, proto, 0, 0, 0)
+    assert payloads([(1, frame)]) == [(bytes(range(46)), 46)]
+    table = FlowTable(8)
+    (flows,) = [*table.add(decoded([frame])), *table.flush()]
+    assert bytes(flow_rows(flows)).decode().endswith(f",,0,,0,1,0,46,0,,,,0,0,{s.MAC_A},{s.MAC_B},0\n")

@@ -179,7 +179,7 @@ def test_a_capture_without_packets(read):
 
 
 def test_undecoded_packets_are_reported(read, caplog):
-    assert len(read(s.pcap([(1, FRAME), (1, FRAME[:20]), (1, bytes(s.ether(type=0x88CC)))]))) == 1
+    assert len(read(s.pcap([(1, FRAME), (1, FRAME[:20]), (1, bytes(s.ether(type=0x88F7)))]))) == 1
     assert "2 of 3 packets are in no flow: 1 cut short, 1 neither IP nor ARP" in caplog.text
 
 

@@ -37,7 +37,7 @@ def add(totals, proto, source, destination, packets, size):
 
 def ours(path):
     totals = Counter()
-    for row in rows_of(path):
+    for row in (row for row in rows_of(path) if row["src_ip"]):
         for side, other in (("src", "dest"), ("dest", "src")):
             ends = [(row[f"{end}_ip"], row[f"{end}_port"]) for end in (side, other)]
             add(totals, PROTOCOL_NUMBERS[row["proto"]], *ends, row[f"{side}_packets"], row[f"{side}_bytes"])

@@ -5,14 +5,14 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from edge_agent.flows.record import ACK, ARP, FIN, FLOW, ICMP, LAST_TIME, PACKET, RST, SYN, TCP, UDP, joined
+from edge_agent.flows.record import ACK, ARP, FIN, FLOW, ICMP, LAST_TIME, PACKET, PROFINET, RST, SYN, TCP, UDP, joined
 from edge_agent.flows.table import FlowTable
 
 T = 1000
 CLIENT, SERVER = (1, 40000), (2, 502)  # host, port
 
 
-def packet(time, sender=CLIENT, receiver=SERVER, proto=TCP, flags=ACK, size=60, mac=0):
+def packet(time, sender=CLIENT, receiver=SERVER, proto=TCP, flags=ACK, size=60, mac=0, vlan=0):
     return (
         time,
         0,
@@ -26,6 +26,8 @@ def packet(time, sender=CLIENT, receiver=SERVER, proto=TCP, flags=ACK, size=60, 
         receiver[1],
         proto,
         flags,
+        vlan,
+        *(0,) * (len(PACKET.names) - 13),
     )
 
 
@@ -207,3 +209,26 @@ def test_timeouts_go_on_after_a_clock_jump(time):
 def test_a_clock_that_jumps_at_every_packet_loses_nothing():
     flows = records([packet(number % 2 * LAST_TIME) for number in range(50_000)], FlowTable())
     assert flows["src_packets"].tolist() == [1] * 50_000
+
+
+def test_the_same_conversation_on_many_vlans_stays_apart():
+    packets = [make(T + step, vlan=vlan) for step in range(3) for make in (packet, answer) for vlan in range(1, 41)]
+    flows = records(packets)
+    assert sorted(flows[["vlan", "src_packets", "dest_packets"]].tolist()) == [(vlan, 3, 3) for vlan in range(1, 41)]
+
+
+@pytest.mark.parametrize("vlans", [(0, 7), (7, 0)])
+def test_a_mirror_may_tag_only_one_direction(vlans):
+    flows = records([packet(T, vlan=vlans[0]), answer(T, vlan=vlans[1])])
+    assert flows[["vlan", "src_packets", "dest_packets"]].tolist() == [(7, 1, 1)]
+
+
+def test_cyclic_frames_are_told_apart_by_mac_address_and_make_few_records():
+    ends = [((1, 0), (device, 0)) for device in range(2, 22)]
+    cycle = np.array([packet(T, *pair[::way], PROFINET, 0) for pair in ends for way in (1, -1)], PACKET)
+    packets = np.tile(cycle, 1000)
+    packets["src_lo"] = packets["dest_lo"] = 0
+    packets["time"] += np.arange(len(packets)) / len(packets) * 4
+    flows = records(packets)
+    assert Counter(flows[["src_mac", "dest_mac"]].tolist()) == {(1, device): 2 for device in range(2, 22)}
+    assert flows["src_packets"].sum() == flows["dest_packets"].sum() == 20_000

@@ -43,7 +43,7 @@ def random_flows(count):
         ports, packets, sizes, flags, macs = ([number(bits), number(bits)] for bits in (16, 32, 64, 8, 48))
         continued = noise.randint(0, 1)
         halves = pack_addresses(addresses).ravel().tolist()
-        flows[len(rows)] = (*times, 0, *halves, *macs, *sizes, *packets, *ports, proto, *flags, continued)
+        flows[len(rows)] = (*times, 0, *halves, *macs, *sizes, *packets, *ports, proto, *flags, continued, 0)
         name = reference_id(proto, *addresses, *ports) if proto < 255 else ""
         assert community_id(flow) == name
         cells = [*(f"{time:.6f}" for time in times), PROTOCOL_NAMES[proto], addresses[0], ports[0], addresses[1]]
