@@ -2,13 +2,13 @@
 
 import logging
 import tempfile
-from collections.abc import Generator, Iterable, Iterator, Sequence
-from pathlib import Path
+from collections.abc import Generator, Iterable, Iterator
 from typing import BinaryIO, NamedTuple
 
 import numpy as np
 
 from edge_agent.capture.files import stream_flows
+from edge_agent.capture.inputs import Paths
 from edge_agent.errors import UserError
 from edge_agent.events import Event
 from edge_agent.features.activity import OBSERVATION, Activity, flows_of
@@ -30,15 +30,14 @@ class Step(NamedTuple):
     alerts: list[Event]
 
 
-def observations(path: Path) -> Iterator[np.ndarray]:
-    return map(Activity().observe, stream_flows(path))
+def observations(paths: Paths) -> Iterator[np.ndarray]:
+    return map(Activity().observe, stream_flows(paths))
 
 
-def calibrate_on(detector: Detector, paths: Sequence[Path], windows: int, is_vetted: bool = False) -> Profile:
+def calibrate_on(detector: Detector, paths: Paths, windows: int, is_vetted: bool = False) -> Profile:
     learner = Learner(Schedule(windows), detector.layout.steps)
-    for path in paths:
-        for seen in observations(path):
-            learner.add(seen)
+    for seen in observations(paths):
+        learner.add(seen)
     return learner.calibrated(detector, is_vetted)
 
 

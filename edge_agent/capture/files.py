@@ -1,19 +1,13 @@
-"""A capture file or Zeek log, compressed or not, as a stream of flow records."""
+"""Captures and Zeek logs, one or many, as one stream of frames or of flow records in time order."""
 
-import io
 import logging
-import sys
 from collections.abc import Iterator
-from contextlib import ExitStack, suppress
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from edge_agent.capture.compressed import DECOMPRESSORS, Decompressed
-from edge_agent.capture.decode import Decoder
-from edge_agent.capture.pcap import MAGIC_NUMBERS, CaptureReader
-from edge_agent.capture.zeek import ZEEK_STARTS, ZeekReader
+from edge_agent.capture.decode import BATCH, Decoder
+from edge_agent.capture.inputs import Inputs, Paths
+from edge_agent.capture.merge import NO_DATA, Batch, Stream, merged
 from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
@@ -21,72 +15,44 @@ from edge_agent.flows.table import FlowTable
 log = logging.getLogger(__name__)
 
 BATCH_FLOWS = 8192
-_HEAD_SIZE = 16
 
 
-def stream_flows(path: Path | str) -> Iterator[np.ndarray]:
-    """The records of a file, or of standard input for "-", in batches that end on a whole second where they can."""
-    held, count = [np.zeros(0, FLOW)], 0
-    try:
-        for flows in _records(Path(path)):
-            held.append(flows)
-            count += len(flows)
-            if count >= BATCH_FLOWS or str(path) == "-":  # a pipe may be live, so nothing waits for a full batch
-                flows = joined(held)
-                earlier = np.flatnonzero(flows["emitted"] != flows["emitted"][-1:])
-                cut = count if count >= 4 * BATCH_FLOWS and not len(earlier) else earlier[-1] + 1 if len(earlier) else 0
-                held, count = [flows[cut:]], count - cut
-                if cut:
-                    yield flows[:cut]
-    except UserError:
-        if count:  # what lies before the damage is still good
-            yield joined(held)
-        raise
-    if count:
-        yield joined(held)
+def stream_frames(paths: Paths) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """(bytes, at most BATCH frames within them) of all the captures among the inputs, each valid until the next."""
+    inputs = Inputs(paths)
+    if not inputs.captures:
+        raise UserError(f"{inputs.name} holds Zeek's records and no packets; give a pcap or pcapng file")
+    yield from _frames(inputs)
+    inputs.raise_errors()
 
 
-def read_flows(path: Path | str) -> np.ndarray:
-    return joined([np.zeros(0, FLOW), *stream_flows(path)])
+def stream_flows(paths: Paths) -> Iterator[np.ndarray]:
+    """The records of files and folders, or of standard input for "-", in batches that end on a whole second."""
+    inputs = Inputs(paths)
+    streams = list(inputs.logs)
+    if inputs.captures:
+        streams.append(Stream(-np.inf, lambda: ((NO_DATA, flows) for flows in _capture_records(inputs))))
+    records = (flows for _, flows in merged(streams, "emitted"))
+    yield from _in_whole_seconds(records, 1 if inputs.is_piped else BATCH_FLOWS)  # a pipe may be live
+    inputs.raise_errors()
 
 
-def _records(path: Path) -> Iterator[np.ndarray]:
-    name = "standard input" if str(path) == "-" else str(path)
-    try:
-        with ExitStack() as stack:
-            stream: Any = sys.stdin.buffer if str(path) == "-" else stack.enter_context(path.open("rb"))
-            head = _head(stream)
-            if head[:2] in DECOMPRESSORS:
-                stream = Decompressed(stream, name, head)
-                head = _head(stream)
-            if head.startswith(MAGIC_NUMBERS):
-                yield from _capture_records(CaptureReader(stream, name, head), name)
-            elif head.lstrip(b"\xef\xbb\xbf \r\n").startswith(ZEEK_STARTS):
-                yield from _zeek_records(ZeekReader(stream, name, head), name)
-            else:
-                cause = "is not a capture" if head else "is empty"
-                raise UserError(f"{name} {cause}; give a pcap or pcapng file or a Zeek conn.log, plain, gzip or xz")
-    except OSError as error:
-        raise UserError(f"can't read {name}: {error.strerror}; check the path and its permissions") from error
+def read_flows(paths: Paths) -> np.ndarray:
+    return joined([np.zeros(0, FLOW), *stream_flows(paths)])
 
 
-def _head(stream: io.BufferedIOBase) -> bytes:
-    """The first bytes, which a pipe may hand over one at a time."""
-    head = b""
-    with suppress(EOFError):
-        while len(head) < _HEAD_SIZE and (more := stream.read1(_HEAD_SIZE - len(head))):
-            head += more
-    return head
+def _frames(inputs: Inputs) -> Iterator[Batch]:
+    for data, frames in merged(inputs.captures, "time"):
+        for start in range(0, len(frames), BATCH):
+            yield data, frames[start : start + BATCH]
 
 
-def _capture_records(reader: CaptureReader, name: str) -> Iterator[np.ndarray]:
-    decoder, table = Decoder(), FlowTable()
-    try:
-        for data, frames in reader:
-            yield from table.add(decoder.decode(data, frames))
-    except UserError:
-        yield from table.flush()
-        raise
+def _capture_records(inputs: Inputs) -> Iterator[np.ndarray]:
+    """One decoder and one table serve all captures, so a conversation may span them."""
+    decoder, table, name = Decoder(), FlowTable(), inputs.name
+    for data, frames in _frames(inputs):
+        packets = decoder.decode(data, frames)
+        yield from table.add(packets)
     yield from table.flush()
     if undecoded := decoder.undecoded:
         causes = ", ".join(f"{count} {cause}" for cause, count in undecoded.items())
@@ -95,14 +61,18 @@ def _capture_records(reader: CaptureReader, name: str) -> Iterator[np.ndarray]:
         log.warning("%s: the flow table was full, so %d records were written early", name, table.evicted)
 
 
-def _zeek_records(reader: ZeekReader, name: str) -> Iterator[np.ndarray]:
-    count = 0
-    for flows in reader:
-        count += len(flows)
-        for start in range(0, len(flows), BATCH_FLOWS):
-            yield flows[start : start + BATCH_FLOWS]
-    if reader.unusable and not count:
-        raise UserError(f"{name} has no usable row; give a conn.log as Zeek wrote it")
-    if reader.unusable:
-        rows = reader.unusable + count
-        log.warning("%s: left out %d of %d rows that are damaged or not from a conn.log", name, reader.unusable, rows)
+def _in_whole_seconds(records: Iterator[np.ndarray], least: int) -> Iterator[np.ndarray]:
+    """A second is split only if it fills several batches."""
+    held, count = [np.zeros(0, FLOW)], 0
+    for part in (flows[at : at + BATCH_FLOWS] for flows in records for at in range(0, len(flows), BATCH_FLOWS)):
+        held.append(part)
+        count += len(part)
+        if count >= least:
+            flows = joined(held)
+            earlier = np.flatnonzero(flows["emitted"] != flows["emitted"][-1:])
+            cut = count if count >= 4 * BATCH_FLOWS and not len(earlier) else earlier[-1] + 1 if len(earlier) else 0
+            held, count = [flows[cut:]], count - cut
+            if cut:
+                yield flows[:cut]
+    if count:
+        yield joined(held)

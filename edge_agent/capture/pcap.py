@@ -47,6 +47,15 @@ class CaptureReader:
 
     def __iter__(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         """(bytes, frames within them), each valid until the next."""
+        yield from self._batches()
+        if self._cut or self._at < self._end:
+            log.warning("%s is cut off mid-packet; read it up to the cut", self._name)
+
+    def first_time(self) -> float:
+        """Uses the reader up."""
+        return next((float(frames["time"][0]) for _, frames in self._batches()), np.inf)
+
+    def _batches(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
         while self._end < 24 and self._fill():
             pass
         if self._end < 24:
@@ -64,8 +73,6 @@ class CaptureReader:
                 raise self._damaged()
             if (stop == _NEEDS_DATA or (stop == _DESCRIPTION and not self._describe())) and not self._fill():
                 break
-        if self._cut or self._at < self._end:
-            log.warning("%s is cut off mid-packet; read it up to the cut", self._name)
 
     def _fill(self) -> bool:
         left = self._end - self._at

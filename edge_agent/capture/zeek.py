@@ -6,11 +6,12 @@ import logging
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from datetime import datetime
-from functools import cache, lru_cache
+from functools import cache
 from itertools import chain
 
 import numpy as np
 
+from edge_agent.capture.refusals import NothingToRead
 from edge_agent.errors import UserError
 from edge_agent.flows import record
 from edge_agent.flows.record import ACK, FIN, FLOW, PSH, RST, SYN, joined, pack_address
@@ -39,11 +40,10 @@ _STATE_HISTORIES = {
 Columns = dict[str, Sequence[str]]
 
 
-@lru_cache(maxsize=4096)
 def flags_of(conn_state: str, history: str) -> tuple[int, int]:
     """The TCP flags of the originator and of the responder. The state stands in for a missing history."""
     sent = [0, 0]
-    for letter in history.strip("-") or _STATE_HISTORIES.get(conn_state, ""):
+    for letter in set(history.strip("-") or _STATE_HISTORIES.get(conn_state, "")):
         sent[letter.islower()] |= _HISTORY_FLAGS.get(letter.lower(), 0)
     return sent[0], sent[1]
 
@@ -54,14 +54,13 @@ class ZeekReader:
         self._stream, self._name, self._head = stream, name, head
         self._fields: list[str] = []
         self._separator = "\t"
-        self.unusable = 0
+        self._unusable = self._usable = 0
+        self._is_cut = False
 
     def __iter__(self) -> Iterator[np.ndarray]:
         held, sorted_rows, rows = [np.zeros(0, FLOW)], 0, 0
         try:
-            for lines in self._runs_of_lines():
-                flows = _flows(self._text_columns(lines) if self._fields else _json_columns(lines))
-                self.unusable += len(lines) - len(flows)
+            for flows in self._unsorted():
                 held.append(flows)
                 rows += len(flows)
                 if len(flows) and rows >= 1.5 * sorted_rows:  # sorting at every chunk would cost more than parsing
@@ -75,6 +74,24 @@ class ZeekReader:
             yield _by_end(held)
             raise
         yield _by_end(held)
+        if self._is_cut:
+            log.warning("%s is cut off; read it up to the cut", self._name)
+        if self._unusable:
+            facts = self._name, self._unusable, self._unusable + self._usable
+            log.warning("%s: left out %d of %d rows that are damaged or not from a conn.log", *facts)
+
+    def first_time(self) -> float:
+        """A time before that of any record that comes in order. Uses the reader up."""
+        return next((flows["end"].min() - REORDER_SECONDS for flows in self._unsorted() if len(flows)), np.inf)
+
+    def _unsorted(self) -> Iterator[np.ndarray]:
+        for lines in self._runs_of_lines():
+            flows = _flows(self._text_columns(lines) if self._fields else _json_columns(lines))
+            self._usable += len(flows)
+            self._unusable += len(lines) - len(flows)
+            yield flows
+        if self._unusable and not self._usable:
+            raise NothingToRead(f"{self._name} has no usable row; give a conn.log as Zeek wrote it")
 
     def _runs_of_lines(self) -> Iterator[list[str]]:
         """Data lines that share the current header."""
@@ -94,7 +111,7 @@ class ZeekReader:
                 if len(rest) > MAX_LINE:
                     raise UserError(f"{self._name} has a line of over {MAX_LINE >> 20} MiB; give a Zeek conn.log")
         except EOFError:
-            log.warning("%s is cut off; read it up to the cut", self._name)
+            self._is_cut = True
         yield rest.decode("utf-8-sig", "replace")
 
     def _take_header(self, names: str) -> None:
@@ -102,7 +119,7 @@ class ZeekReader:
         self._fields = names.removeprefix(self._separator).replace("id_", "id.").split(self._separator)
         if not _is_conn(self._fields):
             missing = ", ".join(sorted(_REQUIRED.difference(self._fields))) or "conn_state and the packet counts"
-            raise UserError(f"{self._name} lacks {missing}; give Zeek's conn.log, with its #fields line")
+            raise NothingToRead(f"{self._name} lacks {missing}; give Zeek's conn.log, with its #fields line")
 
     def _text_columns(self, lines: list[str]) -> Columns:
         width, separator = len(self._fields), self._separator
@@ -152,8 +169,7 @@ def _mac(cell: str) -> float:
 def _time(cell: str) -> float:
     try:
         if "T" in cell:  # JSON::TS_ISO8601
-            moment = datetime.fromisoformat(cell.replace("Z", "+00:00"))
-            return moment.timestamp() if moment.tzinfo else np.nan
+            return datetime.strptime(cell, "%Y-%m-%dT%H:%M:%S" + (".%f%z" if "." in cell else "%z")).timestamp()
         value = float(cell)
     except ValueError:
         return np.nan
@@ -200,7 +216,7 @@ def _flows(columns: Columns) -> np.ndarray:
     proto = np.where((proto == record.UNKNOWN_PROTOCOL) & (number > 0) & (number < 256), number, proto)
     is_ipv6 = (flows["src_hi"] != 0) | (flows["src_lo"] >> 32 != record.IPV4_PREFIX >> 32)
     flows["proto"] = np.where((proto == record.ICMP) & is_ipv6, record.ICMPV6, proto)
-    pairs = map(flags_of, columns.get("conn_state", unset), columns.get("history", unset))
+    pairs = map(cache(flags_of), columns.get("conn_state", unset), columns.get("history", unset))
     flags = np.frombuffer(bytes(chain.from_iterable(pairs)), np.uint8).reshape(count, 2)
     flows["src_flags"], flows["dest_flags"] = flags.T * (proto == record.TCP)
     return flows if is_whole.all() else flows.compress(is_whole)

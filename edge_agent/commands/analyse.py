@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from edge_agent.commands.options import BROKER, MODEL, POLICY, options, rank, reads_file
+from edge_agent.commands.options import BROKER, MODEL, POLICY, ManyFiles, options, rank, reads_file
 from edge_agent.commands.settings import Given, broker_of, detector_of, open_output, policy_of, print_events, started
 from edge_agent.errors import UserError
 from edge_agent.files import DEMO, PACKAGED_MODEL
@@ -21,7 +21,9 @@ DELIVERY_SECONDS = 15.0
 
 
 @click.group(
-    invoke_without_command=True, context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120}
+    cls=ManyFiles,
+    invoke_without_command=True,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="cda-adn")
 @options("iface", "read", "scores", *MODEL, *POLICY, *BROKER, "home_assistant", "metrics")
@@ -77,18 +79,17 @@ def _analyse(given: Given) -> None:
 
 @click.command()
 @click.argument("more_files", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[FILE]...")
-@options("iface", "read", *MODEL, "learn_seconds", "vetted", many_files=True)
+@options("iface", "read", *MODEL, "learn_seconds", "vetted")
 def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
     """Make the site's profile from normal traffic: --read FILE... or --iface NAME."""
     state, is_offline = StateFolder(given["state"]), more_files or reads_file()
     detector = detector_of(given)
     if is_offline:
-        from edge_agent.offline import calibrate_on, observations
+        from edge_agent.capture.inputs import files_in
+        from edge_agent.offline import calibrate_on
 
         paths = [*(given["read"] if rank("read") == 0 or not more_files else ()), *more_files]
-        for path in paths:
-            if not path.exists() and str(path) != "-":
-                started(observations(path))  # fails now, not after the files before it
+        files_in(paths)  # a wrong name fails before the state folder is made
         state.create()
         profile = calibrate_on(detector, paths, given["windows"], given["vetted"])
     else:
@@ -107,9 +108,9 @@ def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
 
 @click.command()
 @options("read", "output")
-def flows(read: Path | None, output: Path | None) -> None:
-    """Write a file's flow records as CSV."""
-    if read is None:
+def flows(read: tuple[Path, ...], output: Path | None) -> None:
+    """Write the flow records of files as CSV."""
+    if not read:
         raise click.UsageError("Give --read FILE.")
     from edge_agent.capture.files import stream_flows
     from edge_agent.flows.csv import FLOWS_HEADER, flow_rows

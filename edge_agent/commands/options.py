@@ -26,16 +26,47 @@ class _Option(click.Option):
 
     def consume_value(self, ctx: click.Context, opts: Mapping[str, Any]) -> tuple[Any, ParameterSource]:
         value, source = super().consume_value(ctx, opts)
-        if source != ParameterSource.COMMANDLINE and ctx.parent and self.name and rank(self.name, ctx.parent) == 0:
-            value, source = ctx.parent.params[self.name], ParameterSource.COMMANDLINE
-            return [value] if self.multiple and not isinstance(value, tuple) else value, source
+        if ctx.parent and self.name and rank(self.name, ctx.parent) == 0:
+            if source != ParameterSource.COMMANDLINE:
+                return ctx.parent.params[self.name], ParameterSource.COMMANDLINE
+            if self.multiple:
+                return [*ctx.parent.params[self.name], *value], source
         return value, source
+
+
+class _OnePath(click.Path):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return [rv]  # Zeek's rotated logs have colons in their names
+
+
+class ManyFiles(click.Group):
+    """Lets --read take several paths, as a shell's wildcard gives them, here and in every subcommand."""
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        spread: list[str] = []
+        commands, is_listing = set(self.commands), False
+        for word in args:
+            if spread[-1:] == ["--read"] or word.startswith("--read="):
+                is_listing = True
+            elif word in commands:
+                commands, is_listing = set(), False
+            elif word.startswith("-") and word != "-":
+                is_listing = False
+            elif is_listing:
+                spread.append("--read")
+            spread.append(word)
+        return super().parse_args(ctx, spread)
 
 
 _PATH = click.Path(path_type=Path, readable=False)
 _OPTIONS: dict[str, dict[str, Any]] = {
     "iface": {"metavar": "NAME", "help": "Capture on this interface."},
-    "read": {"type": _PATH, "help": "A pcap, pcapng or Zeek conn.log, maybe compressed; - is standard input."},
+    "read": {
+        "type": _OnePath(path_type=Path, readable=False),
+        "multiple": True,
+        "metavar": "PATH...",
+        "help": "Captures, Zeek conn.logs or folders of them, as one stream in time order; - is standard input.",
+    },
     "state": {"type": _PATH, "default": default_state, "help": "The folder for the site's profile and queued alerts."},
     "model": {"type": _PATH, "help": "A bundle from edge-export, in place of the packaged model."},
     "backend": {
@@ -75,10 +106,10 @@ POLICY = ("false_alerts_per_day", "mute", "learn_seconds", "refine_seconds", "se
 BROKER = ("mqtt", "mqtt_password_file", "mqtt_ca", "mqtt_cert", "mqtt_key")
 
 
-def options(*names: str, many_files: bool = False) -> Callable[[Any], Any]:
+def options(*names: str) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         for name in reversed(names):
-            spec: dict[str, Any] = _OPTIONS[name] | ({"multiple": True} if many_files and name == "read" else {})
+            spec: dict[str, Any] = _OPTIONS[name]
             shown = "default" in spec and not callable(spec["default"])
             flag = "--" + name.replace("_", "-")
             variable = f"CDA_ADN_{name.upper()}"
@@ -126,9 +157,10 @@ def _read_config(path: Path) -> dict[str, Any]:
             guess = "".join(f"; did you mean {name}?" for name in difflib.get_close_matches(key, _OPTIONS, 1))
             raise UserError(f"unknown key {key!r} in {path}{guess or '; the keys are the options of --help'}")
         if key != "mute":
-            if isinstance(value, (list, dict)) or "\0" in str(value):
+            is_list = isinstance(value, list) and _OPTIONS[key].get("multiple")
+            if any(isinstance(item, (list, dict)) or "\0" in str(item) for item in (value if is_list else [value])):
                 raise UserError(f"{key} in {path} must be one number, truth value or string, with no NUL in it")
-            config[key] = str(value)
+            config[key] = [*map(str, value)] if is_list else str(value)
     return config
 
 

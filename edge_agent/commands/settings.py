@@ -3,7 +3,7 @@
 import json
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from itertools import chain, islice
 from pathlib import Path
@@ -65,10 +65,12 @@ def print_events(events: list[dict[str, Any]]) -> None:
         print("\n".join(map(json.dumps, events)), flush=True)
 
 
-def open_output(path: Path | None, source: Path | None) -> AbstractContextManager[BinaryIO]:
+def open_output(path: Path | None, sources: Sequence[Path]) -> AbstractContextManager[BinaryIO]:
+    from edge_agent.capture.inputs import is_among
+
     if path is None or str(path) == "-":
         return nullcontext(sys.stdout.buffer)
-    if source and path.exists() and source.exists() and path.samefile(source):
+    if is_among(path, sources):
         raise UserError(f"{path} is also the input; choose another name for the output")
     return path.open("wb")
 

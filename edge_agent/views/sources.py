@@ -1,7 +1,9 @@
 """Gathers what a report shows, from a file or from the state folder."""
 
+from collections.abc import Sequence
 from pathlib import Path
 
+from edge_agent.capture.inputs import name_of
 from edge_agent.errors import UserError
 from edge_agent.inference.scorer import Detector
 from edge_agent.live.memory import read_progress
@@ -15,15 +17,18 @@ from edge_agent.site.profile import Profile
 from edge_agent.views.report import render_report
 
 
-def file_report(path: Path, detector: Detector, profile: Profile | None, policy: Policy) -> str:
+def file_report(paths: Sequence[Path], detector: Detector, profile: Profile | None, policy: Policy) -> str:
     analysis, devices, timeline, alerts = Analysis(detector, profile, policy), Devices(), Timeline(), []
-    for step in analysis.run(observations(path)):
+    for step in analysis.run(observations(paths)):
         devices.add(step.seen)
         timeline.add(step.seen["flow"]["end"], step.scores)
         alerts += step.alerts
     if not analysis.pipeline.is_watching:
-        raise UserError(f"{path} holds no flows, so there is nothing to report; give a capture of IP traffic")
-    return render_report(path.name, devices.rows(), timeline.rows(), analysis.pipeline.tracker.threshold, alerts)
+        raise UserError(
+            f"found no flows in {name_of(paths)}, so there is nothing to report; give a capture of IP traffic"
+        )
+    title = name_of(path.name or path.resolve().name for path in paths)
+    return render_report(title, devices.rows(), timeline.rows(), analysis.pipeline.tracker.threshold, alerts)
 
 
 def state_report(state: StateFolder, false_alerts_per_day: float) -> str:

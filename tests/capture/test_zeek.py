@@ -1,5 +1,6 @@
 import gzip
 import random
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -39,6 +40,7 @@ SPELLINGS = {
     "underscores": conn_log(ROWS).replace(b"id.", b"id_"),
     "json underscores": json_log(ROWS).replace(b"id.", b"id_"),
     "iso times": json_log([conn_row(n, ts=f"2023-11-14T22:13:2{n}.250000Z") for n in range(3)]),
+    "iso offsets": json_log([conn_row(n, ts=f"2023-11-14T23:13:2{n}.25+0100") for n in range(3)]),
     "milliseconds": json_log([row | {"ts": int(row["ts"] * 1000)} for row in ROWS]),
     "several headers": conn_log(ROWS[:1]) + conn_log([dict(reversed(row.items())) for row in ROWS[1:]]),
 }
@@ -134,3 +136,14 @@ def test_every_row_of_iot_23_is_read(caplog):
     counts = [len(read_flows(path)) for path in (DATA / "tables" / "iot-23").glob("*conn.log*")]
     assert sum(counts) == 31_017
     assert not caplog.text
+
+
+def test_huge_cells_are_not_kept(saved):
+    path = saved(conn_log([conn_row(n, history="S" * (900_000 + n)) for n in range(30)]))
+    read_flows(path)
+    path = saved(path.read_bytes().replace(b"SSS", b"SSD"))
+    tracemalloc.start()
+    assert len(read_flows(path)) == 30
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 20e6
