@@ -4,8 +4,9 @@ import logging
 from dataclasses import replace
 
 from edge_agent.errors import UserError
+from edge_agent.inference.backends.nvidia import gpu_name
 from edge_agent.inference.backends.onnx_runtime import OnnxRuntime
-from edge_agent.inference.backends.tensorrt import MOST_WINDOWS, TensorRT, gpu_name, import_tensorrt, release_of
+from edge_agent.inference.backends.tensorrt import MOST_WINDOWS, TensorRT, import_tensorrt, release_of, started
 from edge_agent.inference.bundle import Bundle, Engine
 from export.parity import check_parity
 
@@ -27,7 +28,7 @@ def build_engine(graph: bytes) -> Engine:
     if gpu is None and trt.__name__ != "tensorrt_rtx":
         raise UserError("TensorRT needs an NVIDIA GPU to build an engine, and there is none; run this on the device")
     logger = trt.Logger(trt.Logger.ERROR if gpu else trt.Logger.INTERNAL_ERROR)
-    builder = trt.Builder(logger)
+    builder = started(trt.Builder, logger)
     # TensorRT 10 has to be asked for strong typing, which is all that later releases have.
     typing = getattr(trt.NetworkDefinitionCreationFlag, "STRONGLY_TYPED", None)
     network = builder.create_network(0 if typing is None else 1 << int(typing))

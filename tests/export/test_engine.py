@@ -8,7 +8,7 @@ import onnx
 import pytest
 
 from edge_agent.errors import UserError
-from edge_agent.inference.backends.tensorrt import gpu_name
+from edge_agent.inference.backends.nvidia import gpu_name
 from edge_agent.inference.bundle import Bundle
 from export.engine import build_engine
 

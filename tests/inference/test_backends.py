@@ -1,15 +1,17 @@
+import importlib.metadata
+import platform
 from dataclasses import replace
 
 import pytest
 
 from edge_agent.errors import UserError
 from edge_agent.files import PACKAGED_MODEL
-from edge_agent.inference.backends import detector_for, load_detector, onnx_runtime, tensorrt
+from edge_agent.inference.backends import detector_for, load_detector, nvidia, onnx_runtime, tensorrt
 from edge_agent.inference.bundle import Bundle, Engine
 from export.engine import with_engine
 from export.parity import check_parity
 
-GPU = tensorrt.gpu_name()
+GPU = nvidia.gpu_name()
 without_gpu = pytest.mark.skipif(GPU is not None, reason="there is a GPU")
 
 
@@ -49,12 +51,72 @@ def test_cuda_never_falls_to_the_cpu(monkeypatch, capsys, installed, gpu, cause)
     assert capsys.readouterr().out == ""
 
 
+@pytest.mark.parametrize("installed", [{"onnxruntime"}, {"onnxruntime", "onnxruntime-gpu"}])
+@pytest.mark.parametrize("machine", ["aarch64", "x86_64"])
+def test_no_remedy_removes_onnx_runtime_before_there_is_another(monkeypatch, installed, machine):
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(onnx_runtime, "is_installed", installed.__contains__)
+    monkeypatch.setattr(onnx_runtime, "gpu_name", lambda: "Orin")
+    with pytest.raises(UserError) as caught:
+        load_detector(PACKAGED_MODEL, "cuda")
+    if machine == "aarch64":
+        assert "pip" not in str(caught.value) and "tensorrt" in str(caught.value)
+    else:
+        assert str(caught.value).partition("run: ")[2].startswith("pip install")
+
+
+@pytest.mark.parametrize("stage", ["start", "run"])
+def test_auto_passes_over_cuda_when_it_raises(monkeypatch, caplog, stage):
+    import onnxruntime
+
+    class Session(onnxruntime.InferenceSession):
+        def __init__(self, graph, options, providers):
+            super().__init__(graph, options, ["CPUExecutionProvider"])
+            self.is_on_cuda = providers != ["CPUExecutionProvider"]
+            if self.is_on_cuda and stage == "start":
+                self.run()
+
+        def get_providers(self):
+            return ["CUDAExecutionProvider"]
+
+        def run(self, *_):
+            raise onnxruntime.capi.onnxruntime_pybind11_state.Fail("CUDA failure 35\nat some length")
+
+    monkeypatch.setattr(onnxruntime, "InferenceSession", Session)
+    monkeypatch.setattr(onnx_runtime, "gpu_name", lambda: "A100")
+    for module in ("edge_agent.inference.backends", onnx_runtime.__name__):
+        monkeypatch.setattr(f"{module}.is_installed", "onnxruntime-gpu".__eq__)
+    assert load_detector(PACKAGED_MODEL).backend == "cpu"
+    assert "not using cuda" in caplog.text and "(CUDA failure 35); update the NVIDIA driver" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("machine", "version", "online", "is_refused"),
+    [
+        ("aarch64", "1.23.2", "0-3", True),
+        ("aarch64", "1.23.2", "0-7", False),
+        ("aarch64", "1.27.0", "0-3", False),
+        ("x86_64", "1.23.2", "0-3", False),
+    ],
+)
+def test_an_offline_arm_core_is_named_before_it_aborts(monkeypatch, tmp_path, machine, version, online, is_refused):
+    (tmp_path / "present").write_text("0-7\n")
+    (tmp_path / "online").write_text(f"{online}\n")
+    monkeypatch.setattr(onnx_runtime, "_CORES", tmp_path)
+    monkeypatch.setattr(platform, "machine", lambda: machine)
+    monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
+    if is_refused:
+        with pytest.raises(UserError, match=r"online: 0-3 of 0-7.*nvpmodel.*1\.27"):
+            load_detector(PACKAGED_MODEL, "cpu")
+    else:
+        assert load_detector(PACKAGED_MODEL, "cpu").backend == "cpu"
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
         ({"tensorrt": "tensorrt 8.0"}, "stale: built with tensorrt 8.0"),
         ({"gpu": "Orin"}, "stale: built for Orin"),
-        ({}, "can't load the engine"),
     ],
 )
 def test_an_engine_from_elsewhere_is_named_with_the_remedy(monkeypatch, capsys, change, cause):
@@ -64,6 +126,16 @@ def test_an_engine_from_elsewhere_is_named_with_the_remedy(monkeypatch, capsys, 
     with pytest.raises(UserError, match=f"{cause}.*--trt"):
         detector_for(replace(Bundle.load(), engine=engine), "tensorrt")
     assert capsys.readouterr().out == ""
+
+
+@without_gpu
+def test_the_real_libraries_do_not_blame_the_engine_when_cuda_cannot_start(monkeypatch, capfd):
+    pytest.importorskip("tensorrt_rtx")
+    monkeypatch.setattr(tensorrt, "gpu_name", lambda: "A100")
+    engine = Engine(b"plan", tensorrt.release_of(tensorrt.import_tensorrt()), "A100")
+    with pytest.raises(UserError, match=r"CUDA can't start|CUDA runtime library"):
+        detector_for(replace(Bundle.load(), engine=engine), "tensorrt")
+    assert capfd.readouterr().out == ""
 
 
 @pytest.mark.gpu

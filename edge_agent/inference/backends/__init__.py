@@ -3,9 +3,11 @@
 import logging
 from pathlib import Path
 
+import numpy as np
+
 from calibration.heads import Model
 from edge_agent.errors import UserError
-from edge_agent.inference.backends.onnx_runtime import OnnxRuntime, is_installed
+from edge_agent.inference.backends.onnx_runtime import OnnxRuntime, OnnxRuntimeOnCuda, is_installed
 from edge_agent.inference.backends.tensorrt import TensorRT
 from edge_agent.inference.bundle import Bundle
 from edge_agent.inference.scorer import Detector
@@ -37,8 +39,19 @@ def _best(bundle: Bundle) -> tuple[str, Model]:
 
 
 def _start(bundle: Bundle, backend: str) -> Model:
-    if backend != "tensorrt":
-        return OnnxRuntime(bundle.graph, cuda=backend == "cuda")
-    if bundle.engine is None:
+    model: Model
+    if backend == "cpu":
+        return OnnxRuntime(bundle.graph)
+    if backend == "cuda":
+        model = OnnxRuntimeOnCuda(bundle.graph)
+    elif bundle.engine is None:
         raise UserError("the bundle has no TensorRT engine; build one with edge-export --trt and give it to --model")
-    return TensorRT(bundle.engine)
+    else:
+        model = TensorRT(bundle.engine)
+    # Some faults of a GPU show only when it runs. Meet them now, while `auto` can still pass it over.
+    layout = bundle.layout
+    features, context = (
+        np.zeros((1, layout.steps, len(part)), np.float32) for part in (layout.features, layout.context)
+    )
+    model(features, context, bundle.heads)
+    return model

@@ -3,16 +3,19 @@
 import contextlib
 import importlib.metadata
 import io
+import platform
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from calibration.heads import Heads, Outputs
 from edge_agent.errors import UserError
-from edge_agent.inference.backends.tensorrt import gpu_name
+from edge_agent.inference.backends.nvidia import CHECK_DRIVER, NO_GPU, first_line, gpu_name, may_be_a_jetson
 
 _CUDA = "CUDAExecutionProvider"
-_GPU_INSTALL = "pip uninstall -y onnxruntime onnxruntime-gpu && pip install 'onnxruntime-gpu[cuda,cudnn]'"
+_CORES = Path("/sys/devices/system/cpu")
+_SURVIVES_OFFLINE_CORES = (1, 27)
 
 
 def is_installed(distribution: str) -> bool:
@@ -20,34 +23,81 @@ def is_installed(distribution: str) -> bool:
 
 
 class OnnxRuntime:
-    def __init__(self, graph: bytes, cuda: bool = False) -> None:
-        import onnxruntime
-
+    def __init__(self, graph: bytes) -> None:
+        onnxruntime = _import_onnxruntime()
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
-        if cuda:
-            self._session = _cuda_session(onnxruntime, graph, options)
-        else:
-            self._session = onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
+        self._session = self._open(onnxruntime, graph, options)
+
+    def _open(self, onnxruntime: Any, graph: bytes, options: Any) -> Any:
+        return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
     def __call__(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
         inputs = {"features": features, "context": context, **heads._asdict()}
         return Outputs(*self._session.run(Outputs._fields, inputs))
 
 
-def _cuda_session(onnxruntime: Any, graph: bytes, options: Any) -> Any:
-    if not is_installed("onnxruntime-gpu"):
-        raise UserError(f"onnxruntime-gpu is not installed; run: {_GPU_INSTALL}")
-    if is_installed("onnxruntime"):
-        raise UserError(f"onnxruntime and onnxruntime-gpu are both installed and share files; run: {_GPU_INSTALL}")
-    if gpu_name() is None:
-        raise UserError("no NVIDIA GPU was found; check the driver with nvidia-smi, or use the cpu backend")
-    with contextlib.redirect_stdout(io.StringIO()):  # it prints its complaints where alerts go
-        if hasattr(onnxruntime, "preload_dlls"):
-            onnxruntime.preload_dlls()
-        session = onnxruntime.InferenceSession(graph, options, providers=[(_CUDA, {"use_tf32": 0})])
-    # When CUDA fails to start, ONNX Runtime returns a CPU session as if nothing had happened.
-    if _CUDA not in session.get_providers():
-        raise UserError(f"ONNX Runtime could not start CUDA; update the NVIDIA driver, or run: {_GPU_INSTALL}")
-    session.disable_fallback()
-    return session
+class OnnxRuntimeOnCuda(OnnxRuntime):
+    def _open(self, onnxruntime: Any, graph: bytes, options: Any) -> Any:
+        if gpu_name() is None:
+            raise UserError(NO_GPU)
+        if not is_installed("onnxruntime-gpu"):
+            raise UserError(f"onnxruntime-gpu is not installed; {_gpu_install()}")
+        if is_installed("onnxruntime"):
+            raise UserError(f"onnxruntime and onnxruntime-gpu are both installed and share files; {_gpu_install()}")
+        remedy = f"update the NVIDIA driver, or {_gpu_install()}"
+        try:
+            with contextlib.redirect_stdout(io.StringIO()):  # it prints its complaints where alerts go
+                if hasattr(onnxruntime, "preload_dlls"):
+                    onnxruntime.preload_dlls()
+                session = onnxruntime.InferenceSession(graph, options, providers=[(_CUDA, {"use_tf32": 0})])
+        except Exception as error:  # its errors have no narrower base
+            raise UserError(f"ONNX Runtime could not start CUDA ({first_line(error)}); {remedy}") from error
+        # More often, it returns a CPU session as if nothing had happened.
+        if _CUDA not in session.get_providers():
+            raise UserError(f"ONNX Runtime could not start CUDA; {remedy}")
+        session.disable_fallback()
+        return session
+
+    def __call__(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
+        try:
+            return super().__call__(features, context, heads)
+        except Exception as error:
+            raise UserError(f"ONNX Runtime can't run on CUDA ({first_line(error)}); {CHECK_DRIVER}") from error
+
+
+def _gpu_install() -> str:
+    if may_be_a_jetson():
+        return "on a Jetson use the tensorrt or cpu backend, or see docs/gpu.md"
+    install = "pip install 'onnxruntime-gpu[cuda,cudnn]'"
+    # Installing first stops the line before it removes anything, on a machine that there is no wheel for.
+    return f"run: {install} && pip uninstall -y onnxruntime onnxruntime-gpu && {install}"
+
+
+def _import_onnxruntime() -> Any:
+    if platform.machine() == "aarch64":
+        _check_arm_cores()
+    try:
+        import onnxruntime
+    except ImportError as error:
+        raise UserError(f"ONNX Runtime can't be loaded ({first_line(error)}); install it again with pip") from error
+    onnxruntime.disable_telemetry_events()  # all that can be done if a program loaded it before edge_agent
+    return onnxruntime
+
+
+def _check_arm_cores() -> None:
+    """Older releases abort the process as they load if a core is offline, as in a Jetson's low-power modes."""
+    try:
+        present, online = ((_CORES / name).read_text().strip() for name in ("present", "online"))
+    except OSError:
+        return
+    if present == online:
+        return
+    for name in filter(is_installed, ("onnxruntime", "onnxruntime-gpu")):
+        version = importlib.metadata.version(name)
+        if tuple(map(int, version.split(".")[:2])) < _SURVIVES_OFFLINE_CORES:
+            raise UserError(
+                f"{name} {version} crashes on Arm while a core is offline (online: {online} of {present}); "
+                "bring every core online (on a Jetson, choose such a mode with nvpmodel), "
+                f"or install {name} 1.27 or later, which needs Python 3.11"
+            )
