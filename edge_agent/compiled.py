@@ -1,9 +1,11 @@
 """The one way that functions are compiled, and where the machine code is cached."""
 
 import hashlib
+import importlib
 import logging
 import os
 import re
+import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -50,6 +52,20 @@ def _cache_folder() -> Path:
 
 CACHE = _cache_folder()
 numba.config.CACHE_DIR = str(CACHE)
+
+
+def _skip_blas_probe() -> None:
+    """Numba imports SciPy's linear algebra (0.1 s, 13 MB) just to see if `np.convolve` can use it. No kernel does."""
+    blas = "scipy.linalg.cython_blas"
+    if blas not in sys.modules:
+        sys.modules[blas] = None  # type: ignore[assignment]
+        try:
+            importlib.import_module("numba.np.arraymath")
+        finally:
+            del sys.modules[blas]
+
+
+_skip_blas_probe()
 
 
 @cache
