@@ -1,6 +1,7 @@
 """Frames from a network interface. scapy opens the socket; on Linux, a TPACKET_V3 ring then spares a call a packet."""
 
 import ctypes
+import errno
 import logging
 import mmap
 import select
@@ -35,6 +36,10 @@ _RAW_IP = 101  # the link type of a tunnel, for which scapy has no class
 Frames = Iterator[tuple[np.ndarray, np.ndarray]]
 
 
+class LinkDownError(UserError):
+    """The interface exists, but can't be opened until it is up."""
+
+
 def load_scapy() -> Any:
     """scapy's configuration, with this system's sockets in it."""
     logging.getLogger("scapy").setLevel(logging.ERROR)
@@ -65,7 +70,8 @@ class SocketCapture:
                 f"no permission to capture on {interface}; run as root, or as a service with CAP_NET_RAW"
             ) from error
         except (OSError, ValueError, Scapy_Exception) as error:
-            raise UserError(f"can't capture on {interface}: {error}; check that the interface is up") from error
+            kind = LinkDownError if getattr(error, "errno", None) == errno.ENETDOWN else UserError
+            raise kind(f"can't capture on {interface}: {error}; check that the interface is up") from error
         self._link_layer = first_layer(conf.l2types.layer2num.get(getattr(self._scapy, "LL", Ether), _RAW_IP))
         if sys.platform == "linux" and interface == "lo":  # which shows each packet twice
             with suppress(OSError):  # before Linux 4.20

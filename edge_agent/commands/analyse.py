@@ -37,9 +37,13 @@ def agent(**given: Any) -> None:
         raise click.UsageError("--scores works with --read only.")
     else:
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the agent runs, there is nothing to save
+        signal.signal(signal.SIGHUP, signal.SIG_IGN)  # neither a closed terminal nor logrotate ends detection
         from edge_agent.live.footprint import economise
 
         economise()
+        from edge_agent.kernel_cache import ensure_writable_cache
+
+        ensure_writable_cache()
         from edge_agent.live.service import serve
 
         policy, broker = policy_of(given, given["iface"]), broker_of(given)

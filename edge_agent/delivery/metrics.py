@@ -1,5 +1,8 @@
 """The optional Prometheus endpoint: the agent's status, read at each scrape."""
 
+import logging
+import threading
+import time
 from collections.abc import Callable, Iterator
 from wsgiref.simple_server import WSGIServer
 
@@ -9,21 +12,45 @@ from prometheus_client.registry import Collector
 
 from edge_agent.errors import UserError
 
+log = logging.getLogger(__name__)
+
+RETRY_S = 5
 STATES = ("learning", "watching", "blind", "stopped")
 
 
-def serve_metrics(address: str, status: Callable[[], dict]) -> WSGIServer:
-    """Serves from background threads, which call `status`. A bare port listens on loopback only."""
+def serve_metrics(address: str, status: Callable[[], dict], report: Callable[[str, str], None]) -> WSGIServer | None:
+    """Serves from background threads, which call `status`. A bare port listens on loopback only.
+
+    If the address isn't to be had, this calls `report` with a health event's kind and message, and keeps trying.
+    """
     host, _, port = address.rpartition(":")
     if not (port.isdecimal() and len(port) <= 5 and int(port) <= 65535):
         raise UserError(f"The metrics address {address[:80]!a} is not valid. Give a port, or host:port.")
     registry = CollectorRegistry()
     registry.register(_StatusCollector(status))
+
+    def listen() -> WSGIServer:
+        return start_http_server(int(port), host.strip("[]") or "127.0.0.1", registry)[0]
+
     try:
-        server, _ = start_http_server(int(port), host.strip("[]") or "127.0.0.1", registry)
-    except (OSError, UnicodeError) as error:
-        raise UserError(f"Cannot serve metrics on {address[:80]!a}: {error}. Give another address.") from None
-    return server
+        return listen()
+    except UnicodeError:
+        raise UserError(f"The host name in the metrics address {address[:80]!a} is not valid.") from None
+    except OSError as error:
+        report("metrics_unavailable", f"Cannot serve metrics on {address[:80]!a}: {error.strerror}. Still trying.")
+    threading.Thread(target=_keep_trying, args=(listen,), name="metrics", daemon=True).start()
+    return None
+
+
+def _keep_trying(listen: Callable[[], WSGIServer]) -> None:
+    while True:
+        time.sleep(RETRY_S)
+        try:
+            server = listen()
+        except OSError:
+            continue
+        log.info("Serving metrics on port %d now.", server.server_port)
+        return
 
 
 class _StatusCollector(Collector):

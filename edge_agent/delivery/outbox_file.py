@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+from edge_agent.files import private_file, private_folder
+
 FORMAT_VERSION = 1
 _MAX_UNREADABLE_ROWS = 20_000  # when to stop stepping over a damaged stretch
 # A damaged header can mark a file read-only, and a damaged schema shows as missing tables and columns.
@@ -53,7 +55,8 @@ def set_aside(path: Path) -> None:
 
 class OutboxFile:
     def __init__(self, path: Path) -> None:
-        path.parent.mkdir(parents=True, exist_ok=True)
+        private_folder(path.parent)
+        private_file(path)
         self._db = sqlite3.connect(path, timeout=0, check_same_thread=False)
 
     def prepare(self) -> None:

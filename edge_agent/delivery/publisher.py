@@ -10,6 +10,7 @@ import secrets
 import socket
 import threading
 import time
+from collections import deque
 from pathlib import Path
 
 from edge_agent.delivery.broker import Broker
@@ -23,6 +24,7 @@ log = logging.getLogger(__name__)
 
 REFUSED_RETRY_S = 10
 CLOSE_TIMEOUT_S = 2
+OVERFLOW_REPEAT_S = 600
 _IDLE_S = 2
 
 
@@ -47,6 +49,9 @@ class Publisher:
         self._connected = False
         self._errors: dict[str, str] = {}  # standing problems, by topic or "connection"
         self._retry_at: dict[str, float] = {}  # when to try a refused topic again, by its last level
+        self._health_lock = threading.Lock()
+        self._unshown: deque[dict] = deque(maxlen=64)
+        self._drops_shown, self._overflow_due = self._outbox.announced, 0.0
         self._stopping = threading.Event()
         self._wake_reader, self._wake_writer = socket.socketpair()
         self._wake_reader.setblocking(False)
@@ -73,6 +78,16 @@ class Publisher:
                 for event in events
             )
             self._wake()
+
+    def take_health(self) -> list[dict]:
+        """The publisher's own health events since the last call, for the caller to show. It sends them itself."""
+        self._queue_notices()
+        events = [self._unshown.popleft() for _ in range(len(self._unshown))]
+        dropped, now = self._outbox.dropped, time.monotonic()
+        if dropped > self._drops_shown and (now >= self._overflow_due or self._stopping.is_set()):
+            events.append(self._overflow(dropped - self._drops_shown))
+            self._drops_shown, self._overflow_due = dropped, now + OVERFLOW_REPEAT_S
+        return events
 
     def set_status(self, status: dict) -> None:
         """Replaces the retained status. Only the latest is kept while the broker is away."""
@@ -166,8 +181,7 @@ class Publisher:
         dropped = outbox.dropped
         if dropped > outbox.announced and "health" not in resting:
             # Sent past the queue, where it would be the first to be dropped.
-            message = f"The MQTT queue overflowed, and {dropped - outbox.announced} events were dropped."
-            if self._publish_event(connection, "health", json.dumps(self._health("queue_overflow", message))):
+            if self._publish_event(connection, "health", json.dumps(self._overflow(dropped - outbox.announced))):
                 outbox.mark_announced(dropped)
             return True
         entry = outbox.oldest(except_topics=resting)
@@ -196,8 +210,17 @@ class Publisher:
 
     def _tend_outbox(self) -> None:
         self._outbox.save_if_due()
-        while self._outbox.notices:
-            self.send([self._health(*self._outbox.notices.popleft())])
+        self._queue_notices()
+
+    def _queue_notices(self) -> None:
+        with self._health_lock:
+            while self._outbox.notices:
+                event = self._health(*self._outbox.notices.popleft())
+                self.send([event])
+                self._unshown.append(event)
+
+    def _overflow(self, count: int) -> dict:
+        return self._health("queue_overflow", f"The MQTT queue overflowed, and {count} events were dropped.")
 
     def _health(self, kind: str, message: str) -> dict:
         return health_event(time.time(), self._sensor, self._status.get("interface"), kind, message)

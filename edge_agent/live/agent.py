@@ -60,7 +60,7 @@ class Agent:
         self._flows = self._alerts = 0
         self._version = version("cda-adn")
         self._activity, self._shedder = Activity(), Shedder()
-        self._keeper = Keeper(state, model, backend, policy.schedule.windows, self._report)
+        self._keeper = Keeper(state, model, backend, policy.schedule.windows, self.report)
         steps, has_profile = self._keeper.detector.layout.steps, self._keeper.profile is not None
         self._memory = Memory(state, policy.schedule, steps, has_profile, tap.clock)
         self._learner = self._memory.learner
@@ -114,6 +114,7 @@ class Agent:
         self._take_in(batch)
         self._learn(batch.now + (batch.notice.clock_step if batch.notice else 0))
         self._report_losses()
+        self.show_delivery_health()
         self._publish_status(
             "blind" if self._tap.blindness else "watching" if self._pipeline.is_watching else "learning"
         )
@@ -122,7 +123,7 @@ class Agent:
         self._score(batch.flows, batch.now)
         if notice := batch.notice:
             self._pipeline.tracker.shift_clock(notice.clock_step)
-            self._report(notice.kind, notice.message)
+            self.report(notice.kind, notice.message)
 
     def _own_connections(self) -> list[Endpoints]:
         return [*self._last_connection, *(self._publisher.own_connections() if self._publisher else ())]
@@ -188,17 +189,21 @@ class Agent:
             self._disk_failed_at = self._clock.monotonic()
             if self._may_repeat("disk_error"):
                 cause = getattr(error, "strerror", error)
-                self._report("disk_error", f"Can't write to {self._state.path}: {cause}. Still watching.")
+                self.report("disk_error", f"Can't write to {self._state.path}: {cause}. Still watching.")
 
     def _may_repeat(self, kind: str) -> bool:
         return self._clock.monotonic() - self._reported_at.get(kind, -np.inf) >= REPEAT_SECONDS
 
-    def _report(self, kind: str, message: str) -> None:
+    def report(self, kind: str, message: str) -> None:
         log.warning("%s", message)
         self._reported_at[kind] = self._clock.monotonic()
         events = [self._policy.origin.health(self._clock.time(), kind, message)]
         self._send(events)
         self._show(events)
+
+    def show_delivery_health(self) -> None:
+        if self._publisher:
+            self._show(self._publisher.take_health())
 
     def _send(self, events: list[Event]) -> None:
         if self._publisher:
@@ -220,7 +225,7 @@ class Agent:
         counters = self._counters()
         for kind, words in _LOSSES.items():
             if counters[kind] > self._reported_losses[kind] and self._may_repeat(kind):
-                self._report(kind, words.format(counters[kind] - self._reported_losses[kind]))
+                self.report(kind, words.format(counters[kind] - self._reported_losses[kind]))
                 self._reported_losses[kind] = counters[kind]
 
     def _publish_status(self, state: str) -> None:
@@ -254,7 +259,7 @@ class Agent:
             self._write(self._save_status)
 
     def _save_status(self) -> None:
-        with replacing(self._state.status) as file:
+        with replacing(self._state.status, private=True) as file:
             file.write(json.dumps(self.status | {"connections": self._own_connections()[-1:]}).encode())
         self._is_status_due = False
 

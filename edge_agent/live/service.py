@@ -66,10 +66,11 @@ def serve(
         if metrics:
             from edge_agent.delivery.metrics import serve_metrics
 
-            serve_metrics(metrics, lambda: agent.status)
+            serve_metrics(metrics, lambda: agent.status, agent.report)
         stack.enter_context(tap)
         stop = _stop_on_signal()
         if publisher:
+            stack.callback(agent.show_delivery_health)  # closing the queue can fail too
             stack.enter_context(publisher)
         agent.run(stop)
 

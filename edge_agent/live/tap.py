@@ -10,7 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from edge_agent.capture.decode import Decoder
-from edge_agent.capture.live import DELAY, SocketCapture, open_interface
+from edge_agent.capture.live import DELAY, LinkDownError, SocketCapture, open_interface
 from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
@@ -47,7 +47,9 @@ class Tap:
         self, interface: str, opener: Callable[[str], SocketCapture] = open_interface, clock: Clock = time
     ) -> None:
         self.interface, self.clock, self._opener = interface, clock, opener
-        self._capture: SocketCapture | None = opener(interface)
+        self._capture: SocketCapture | None = None
+        with suppress(LinkDownError):  # the first round reports it
+            self._capture = opener(interface)
         self.decoder, self.table = Decoder(), FlowTable(TABLE_FLOWS)
         self.kernel_drops = self.skipped_flows = 0
         self.blindness = ""  # why nothing is seen, if so
@@ -174,15 +176,17 @@ class Tap:
             self.kernel_drops += self._capture.new_drops()
             if not self._capture.exists():
                 self._close()
-        if self._capture is None:
-            with suppress(UserError, OSError):  # it isn't back yet
-                self._capture = self._opener(self.interface)
         blindness = ""
         if self._capture is None:
-            blindness = "has disappeared"
-        elif not self._capture.is_up():
+            try:
+                self._capture = self._opener(self.interface)
+            except LinkDownError:
+                blindness = "is down"
+            except (UserError, OSError):
+                blindness = "has disappeared"
+        if self._capture and not self._capture.is_up():
             blindness = "is down"
-        elif self.beat - self._heard_at > SILENCE_SECONDS:
+        elif self._capture and self.beat - self._heard_at > SILENCE_SECONDS:
             blindness = f"has carried no packet for {SILENCE_SECONDS / 60:.0f} minutes"
         if blindness != self.blindness:
             self.blindness = blindness

@@ -22,7 +22,7 @@ class DamagedError(UserError):
 
 def write_archive(path: Path, header: dict[str, Any], **arrays: Any) -> None:
     text = json.dumps({"format_version": FORMAT_VERSION, **header})
-    with replacing(path) as file:
+    with replacing(path, private=True) as file:
         np.savez_compressed(file, header=np.frombuffer(text.encode(), np.uint8), **arrays)
 
 

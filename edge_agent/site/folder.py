@@ -1,5 +1,6 @@
 """The state folder: where each file lies, who may write, and swapping in profiles and models."""
 
+import errno
 import fcntl
 import hashlib
 import json
@@ -7,16 +8,21 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from edge_agent.errors import UserError
-from edge_agent.files import PACKAGED_MODEL, PARTIAL_FILES, inherit_owner, swapping_in
+from edge_agent.files import PACKAGED_MODEL, PARTIAL_FILES, make_private, private_file, private_folder, swapping_in
 
 if TYPE_CHECKING:
     from edge_agent.inference.bundle import Bundle
     from edge_agent.site.profile import Profile
+
+# The folder may hold other things too, as with `--state .`, and those are left alone.
+_OWN_FILES = ("profile.*npz", "profile.damaged", "progress.npz", "status.json", "outbox.db*", "agent.lock")
+_OWN_FOLDERS = ("incidents", "models")
+_DISK_FAULTS = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
 def default_state() -> Path:
@@ -45,25 +51,41 @@ class StateFolder:
         self.progress, self.status, self.outbox = path / "progress.npz", path / "status.json", path / "outbox.db"
         self.incidents, self._lock = path / "incidents", path / "agent.lock"
 
-    def create(self) -> None:
+    def create(self, despite_disk_faults: bool = False) -> None:
+        """Also makes private what an earlier release or a copy left open."""
         try:
-            self.path.mkdir(mode=0o750, parents=True, exist_ok=True)
+            self.path.parent.mkdir(parents=True, exist_ok=True)
+            private_folder(self.path)
         except OSError as error:
+            if despite_disk_faults and error.errno in _DISK_FAULTS:
+                return
             raise UserError(
                 f"can't make the state folder {self.path}: {error.strerror}; choose another with --state"
             ) from error
         if not os.access(self.path, os.W_OK):
+            if despite_disk_faults and os.statvfs(self.path).f_flag & os.ST_RDONLY:
+                return
             raise UserError(
                 f"can't write to the state folder {self.path}; run as its owner, or choose another with --state"
             )
+        for pattern in (*_OWN_FILES, *_OWN_FOLDERS):
+            for path in self.path.glob(pattern):
+                make_private(path)
 
     @contextmanager
     def owned(self) -> Iterator[None]:
         """Held by the one live agent. The kernel lets go of it when that process dies."""
-        self.create()
-        with os.fdopen(os.open(self._lock, os.O_RDONLY | os.O_CREAT, 0o644)) as file:
+        self.create(despite_disk_faults=True)
+        with ExitStack() as stack:
+            file = None
+            try:
+                private_file(self._lock)
+                file = stack.enter_context(self._lock.open())
+            except OSError as error:
+                if error.errno not in (*_DISK_FAULTS, errno.ENOENT):  # detection matters more than the lock
+                    raise
             for _ in range(10):  # `status` holds it for an instant
-                if _try_lock(file.fileno(), fcntl.LOCK_EX):
+                if file is None or _try_lock(file.fileno(), fcntl.LOCK_EX):
                     break
                 time.sleep(0.05)
             else:
@@ -143,9 +165,9 @@ class StateFolder:
         kept = self.path / "models" / digest.hexdigest()[:12]
         with self.editing():
             for folder in (kept.parent, kept):
-                folder.mkdir(exist_ok=True)
-                inherit_owner(folder)
+                private_folder(folder)
             bundle.save(kept)
+            make_private(kept)
             self._link_model(kept.relative_to(self.path))
             in_use = {link.resolve() for link in (self.model, self.previous_model)}
             for old in kept.parent.iterdir():

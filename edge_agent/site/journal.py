@@ -9,6 +9,7 @@ import numpy as np
 from edge_agent.errors import UserError
 from edge_agent.events import Event, eve_time
 from edge_agent.features.activity import OBSERVATION
+from edge_agent.files import private_folder
 from edge_agent.flows.record import widened
 from edge_agent.incidents.alerts import incident_name
 from edge_agent.incidents.tracker import Case
@@ -68,7 +69,7 @@ class Journal:
         return _read(*paths)
 
     def save(self, entry: Entry) -> None:
-        self._folder.mkdir(exist_ok=True)
+        private_folder(self._folder)
         is_closed = entry.alerts[-1]["incident"]["state"] == "close"
         open_path, closed_path = (
             self._folder / f"{incident_name(entry.case.id)}.{state}.npz" for state in ("open", "closed")

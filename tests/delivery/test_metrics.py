@@ -18,13 +18,11 @@ def scrape(server):
 
 def test_a_bare_port_serves_the_current_status_on_loopback():
     status = {"threshold": None, "mqtt": None}
-    with serve_metrics("0", lambda: status) as server:
+    with serve_metrics("0", lambda: status, pytest.fail) as server:
         assert server.server_address[0] == "127.0.0.1"
         assert scrape(server)["cda_adn_state", "watching"] == 0
         status.update(STATUS, interface='a"\nb')
         samples = scrape(server)
-        with pytest.raises(UserError, match="in use"):
-            serve_metrics(f"127.0.0.1:{server.server_port}", dict)
         server.shutdown()
     assert samples["cda_adn_state", "watching"] == 1
     assert samples["cda_adn_info", "cpu", 'a"\nb', "gateway-7", "0.1.0"] == 1
@@ -36,4 +34,4 @@ def test_a_bare_port_serves_the_current_status_on_loopback():
 @pytest.mark.parametrize("address", ["", "localhost", "70000", "localhost:-1"])
 def test_bad_addresses(address):
     with pytest.raises(UserError, match="not valid"):
-        serve_metrics(address, dict)
+        serve_metrics(address, dict, pytest.fail)
