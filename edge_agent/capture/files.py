@@ -56,7 +56,11 @@ def _capture_records(inputs: Inputs) -> Iterator[np.ndarray]:
     yield from table.flush()
     if undecoded := decoder.undecoded:
         causes = ", ".join(f"{count} {cause}" for cause, count in undecoded.items())
-        log.warning("%s: %d of %d packets are in no flow: %s", name, sum(undecoded.values()), decoder.frames, causes)
+        if (lost := sum(undecoded.values())) == decoder.frames:
+            remedy = "capture IP traffic, on a link type that docs/flows.md lists"
+            inputs.errors.append(UserError(f"no packet of {name} could be decoded: {causes}; {remedy}"))
+        else:
+            log.warning("%s: %d of %d packets are in no flow: %s", name, lost, decoder.frames, causes)
     if table.evicted:
         log.warning("%s: the flow table was full, so %d records were written early", name, table.evicted)
 

@@ -1,32 +1,45 @@
-"""The files and folders that a user names, as streams of frames or of flows that can be opened in their turn."""
+"""Which of the files that a user names hold traffic, as streams of frames or flows that are opened in their turn."""
 
-import io
 import logging
-import os
-import stat
-import sys
-from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+import re
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, ExitStack, contextmanager, suppress
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from edge_agent.capture.compressed import DECOMPRESSORS, Decompressed
+from edge_agent.capture.containers import ZIP_MAGIC, File, Paths, files_in, listed, name_of, read_head, unzipped
 from edge_agent.capture.merge import NO_DATA, Batch, Stream
 from edge_agent.capture.pcap import MAGIC_NUMBERS, CaptureReader
 from edge_agent.capture.refusals import NothingToRead, NotTraffic
-from edge_agent.capture.zeek import ZEEK_STARTS, ZeekReader
+from edge_agent.capture.zeek import ZEEK_SIGNS, ZeekReader
 from edge_agent.errors import UserError
+
+__all__ = ["Inputs", "Paths", "files_in", "is_among", "name_of", "opened"]
 
 log = logging.getLogger(__name__)
 
-Paths = Path | str | Iterable[Path | str]
 Reader = CaptureReader | ZeekReader
 
-STANDARD_INPUT = Path("-")
-_HEAD_SIZE = 16
+_TEXT_HEAD_SIZE = 4096
+_OTHER_CAPTURES = {
+    b"snoop\0": "Sun snoop",
+    b"GMBU": "Microsoft Network Monitor",
+    b"RTSS": "Microsoft Network Monitor",
+    b"XCP\0": "NetXray or Sniffer",
+    b"TRSNIFF": "Sniffer",
+    b"\x7fver": "OmniPeek",
+    b"ObserverPktBuffer": "Observer",
+    b"iptrace ": "AIX iptrace",
+}
+_ARCHIVES = {
+    ZIP_MAGIC: "a zip archive in a pipe or in another container",
+    b"7z\xbc\xaf": "a 7z archive",
+    b"Rar!": "a RAR archive",
+    b"\x02\x21\x4c\x18": "in lz4's legacy format",
+    rb"(?s).{257}ustar": "a tar archive",
+}
 
 
 class Inputs:
@@ -38,17 +51,21 @@ class Inputs:
         self.captures: list[Stream] = []
         self.logs: list[Stream] = []
         self.errors: list[UserError] = []
-        self.is_piped = False
-        files, passed_over, given = files_in(named), [], set(named)
-        for path in files:
+        files, passed_over, given = unzipped(files_in(named)), [], set(named)
+        self.is_piped = any(file.is_pipe for file in files)
+        for file in files:
             try:
-                self._add(path, is_alone=len(files) == 1)
+                self._add(file)
             except NotTraffic as error:
-                if len(files) == 1 or (path in given and not isinstance(error, NothingToRead)):
+                is_named = file.path in given and file.size_in_archive is None
+                if len(files) == 1 or (is_named and not isinstance(error, NothingToRead)):
                     raise
-                passed_over.append(path)
+                passed_over.append(file.name)
+            except UserError as error:
+                self.errors.append(error)
         if not self.captures and not self.logs:
-            raise UserError(f"found no capture and no Zeek conn.log in {self.name}; check the path")
+            self.raise_errors()
+            raise NotTraffic(f"found no capture and no Zeek conn.log in {self.name}; check the path")
         if passed_over:
             log.info("Passed over %s: neither a capture nor a conn.log.", name_of(passed_over))
 
@@ -58,44 +75,21 @@ class Inputs:
         if self.errors:
             raise self.errors[0]
 
-    def _add(self, path: Path, is_alone: bool) -> None:
-        is_pipe = path == STANDARD_INPUT or not path.is_file()
-        self.is_piped |= is_pipe
+    def _add(self, file: File) -> None:
         with ExitStack() as stack:
-            reader = stack.enter_context(_opened(path))
-            if is_pipe or is_alone:
+            reader = stack.enter_context(opened(file))
+            if file.is_pipe:  # it can be read only once
                 stream = Stream(-np.inf, partial(self._batches, _kept_open(reader, stack.pop_all())))
             else:
-                stream = Stream(_first_time(reader), partial(self._batches, _opened(path)))
+                stream = Stream(reader.first_time(), partial(self._batches, opened(file)))
         (self.captures if isinstance(reader, CaptureReader) else self.logs).append(stream)
 
-    def _batches(self, opening: Any) -> Iterator[Batch]:
+    def _batches(self, opening: AbstractContextManager[Reader]) -> Iterator[Batch]:
         try:
             with opening as reader:
                 yield from reader if isinstance(reader, CaptureReader) else ((NO_DATA, flows) for flows in reader)
         except UserError as error:  # what lies before the damage is still good, and so are the other files
             self.errors.append(error)
-
-
-def listed(paths: Paths) -> list[Path]:
-    return [Path(paths)] if isinstance(paths, (str, Path)) else [Path(path) for path in paths]
-
-
-def name_of(paths: Paths) -> str:
-    """For messages."""
-    names = ["standard input" if path == STANDARD_INPUT else str(path) for path in listed(paths)]
-    return ", ".join(names) if len(names) <= 3 else f"{names[0]} and {len(names) - 1} more files"
-
-
-def files_in(paths: Paths) -> list[Path]:
-    """Each file once, in the order of their names. Folders are searched to any depth, but for hidden names."""
-    files: dict[object, Path] = {}
-    for given in listed(paths):
-        with _reading(given):
-            is_folder = given != STANDARD_INPUT and stat.S_ISDIR(given.stat().st_mode)
-            for path in _walk(given) if is_folder else [given]:
-                files.setdefault(path if path == STANDARD_INPUT else os.path.realpath(path), path)
-    return sorted(files.values())
 
 
 def is_among(file: Path, paths: Paths) -> bool:
@@ -106,68 +100,38 @@ def is_among(file: Path, paths: Paths) -> bool:
     if any(map(file.samefile, named)):
         return True
     if any(map(file.samefile, files_in(named))):
-        with suppress(NotTraffic), _opened(file):
-            return True
+        with suppress(NotTraffic):
+            return bool(Inputs(file))
     return False
 
 
-def _walk(folder: Path) -> Iterator[Path]:
-    for path in sorted(folder.iterdir()):
-        if not path.name.startswith("."):
-            if path.is_file():
-                yield path
-            elif path.is_dir() and not (path.is_symlink() and folder.resolve().is_relative_to(path.resolve())):
-                yield from _walk(path)
-
-
 @contextmanager
-def _reading(path: Path) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        name = error.filename or name_of(path)
-        raise UserError(f"can't read {name}: {error.strerror}; check the path and its permissions") from error
-
-
-@contextmanager
-def _opened(path: Path) -> Iterator[Reader]:
-    name = name_of(path)
-    with _reading(path), ExitStack() as stack:
-        stream: Any = sys.stdin.buffer if path == STANDARD_INPUT else stack.enter_context(path.open("rb"))
-        head = _head(stream)
-        if head[:2] in DECOMPRESSORS:
-            stream = Decompressed(stream, name, head)
-            head = _head(stream)
-        remedy = "give a pcap or pcapng file or a Zeek conn.log, plain, gzip or xz"
+def opened(file: File) -> Iterator[Reader]:
+    """The reader that the content calls for."""
+    with file.open() as (stream, head):
         if head.startswith(MAGIC_NUMBERS):
-            yield CaptureReader(stream, name, head)
-        elif head.lstrip(b"\xef\xbb\xbf \r\n").startswith(ZEEK_STARTS):
-            yield ZeekReader(stream, name, head)
-        elif head:
-            raise NotTraffic(f"{name} is not a capture; {remedy}")
-        else:
-            raise NothingToRead(f"{name} is empty; {remedy}")
+            yield CaptureReader(stream, file.name, head)
+            return
+        head = read_head(stream, head, _TEXT_HEAD_SIZE, until=ZEEK_SIGNS)
+        if refusal := _refusal(file.name, head):
+            raise refusal
+        yield ZeekReader(stream, file.name, head)
+
+
+def _refusal(name: str, head: bytes) -> UserError | None:
+    for magic, kind in _OTHER_CAPTURES.items():
+        if head.startswith(magic):
+            return UserError(f"{name} is in the capture format of {kind}; convert it with editcap -F pcapng")
+    for pattern, kind in _ARCHIVES.items():
+        if re.match(pattern, head):
+            return NotTraffic(f"{name} is {kind}; unpack it first")
+    if ZEEK_SIGNS.search(head):
+        return None
+    remedy = "give a pcap or pcapng file or a Zeek conn.log, plain or compressed"
+    return NotTraffic(f"{name} is not a capture; {remedy}") if head else NothingToRead(f"{name} is empty; {remedy}")
 
 
 @contextmanager
 def _kept_open(reader: Reader, stack: ExitStack) -> Iterator[Reader]:
     with stack:
         yield reader
-
-
-def _first_time(reader: Reader) -> float:
-    try:
-        return reader.first_time()
-    except NotTraffic:
-        raise
-    except UserError:  # it is reported when the file is read
-        return np.inf
-
-
-def _head(stream: io.BufferedIOBase) -> bytes:
-    """The first bytes, which a pipe may hand over one at a time."""
-    head = b""
-    with suppress(EOFError):
-        while len(head) < _HEAD_SIZE and (more := stream.read1(_HEAD_SIZE - len(head))):
-            head += more
-    return head

@@ -15,7 +15,7 @@ import numpy as np
 from edge_agent.flows.record import joined
 
 MAX_OPEN = 32
-NO_DATA = np.zeros(0, np.uint8)
+NO_DATA: np.ndarray = np.zeros(0, np.uint8)
 
 Batch = tuple[np.ndarray, np.ndarray]  # bytes, and records that may point into them with `offset` and `size`
 

@@ -1,222 +1,206 @@
-"""Zeek's conn.log, as tab-separated text or JSON lines, to flow records in the order in which they ended."""
+"""Zeek's conn.log, as delimited text or JSON lines, to flow records in the order in which they ended."""
 
+import codecs
 import io
-import json
 import logging
 import re
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from datetime import datetime
-from functools import cache
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
-from edge_agent.capture.refusals import NothingToRead
+from edge_agent.capture import zeek_json
+from edge_agent.capture.cells import Cells
+from edge_agent.capture.conn import COLUMNS, ConnRows, lacking, plain_name
+from edge_agent.capture.containers import read_head
+from edge_agent.capture.refusals import NothingToRead, NotTraffic
 from edge_agent.errors import UserError
-from edge_agent.flows import record
-from edge_agent.flows.record import ACK, FIN, FLOW, PSH, RST, SYN, joined, pack_address
+from edge_agent.flows.record import FLOW, joined
 
 log = logging.getLogger(__name__)
 
 MAX_LINE = 1 << 20
+MAX_COLUMNS = 1000
 REORDER_SECONDS = 600.0  # Zeek writes a connection up to five minutes after its last packet
 REORDER_ROWS = 200_000
+PATIENCE_ROWS = 10_000  # a file that begins with so many rows of no use is no conn.log
 
-ZEEK_STARTS = (b"#sep", b"#fields", b"{", b"ts\t", b"ts|")
-_HEADER = re.compile(r"\n(?:#fields|(?=ts[\t|]))(.*)")  # zeek-cut -m and IoT-23's "|" files have bare names
-_REQUIRED = frozenset(("ts", "id.orig_h", "id.orig_p", "id.resp_h", "id.resp_p", "proto"))
-_OPTIONAL = frozenset((
-    "duration", "orig_pkts", "resp_pkts", "orig_ip_bytes", "resp_ip_bytes", "conn_state", "history", "ip_proto",
-    "orig_l2_addr", "resp_l2_addr",
-))  # fmt: skip
-_UNSET = ("-", "", "(empty)")
-_ADDRESS = np.dtype([("hi", ">u8"), ("lo", ">u8"), ("is_valid", "?")])
-_HISTORY_FLAGS = {"s": SYN, "h": SYN | ACK, "a": ACK, "d": PSH | ACK, "f": FIN | ACK, "r": RST}
-_STATE_HISTORIES = {
-    "S0": "S", "S1": "ShADd", "SF": "ShADdFf", "REJ": "Sr", "S2": "ShADdF", "S3": "ShADdf", "RSTO": "ShADdR",
-    "RSTR": "ShADdr", "RSTOS0": "SR", "RSTRH": "hr", "SH": "SF", "SHR": "hf",
-}  # fmt: skip
-
-Columns = dict[str, Sequence[str]]
+_ADDRESS_NAME = rb"(?i:\bid[._ -]?orig[._ -]?h\b)"
+_DIGITS = re.compile(rb"\d[.:]\d|::")
+_ROW = rb"(?:\d\.\d+|:[0-9a-f]+)\t\d+\t(?:tcp|udp|icmp)\b"  # an address, a port and a protocol
+_START = rb"\A(?:\xef\xbb\xbf)?\s*(?:#sep|#fields|\{|\[\s*\{|.*" + _ROW + rb")"
+ZEEK_SIGNS = re.compile(_START + rb"|" + _ADDRESS_NAME)
+AS_ZEEK_WRITES = re.compile(_START + rb"|[\t|]" + _ADDRESS_NAME + rb"|" + _ADDRESS_NAME + rb"[\t|]")  # and not as CSV
+_JSON_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\[\s*\{|\{\s*\n)")
+_FIRST_READ = 1 << 16  # enough for a first look, which every file of a folder gets
+_TEXT, _JSON, _HEADER = range(3)
 
 
-def flags_of(conn_state: str, history: str) -> tuple[int, int]:
-    """The TCP flags of the originator and of the responder. The state stands in for a missing history."""
-    sent = [0, 0]
-    for letter in set(history.strip("-") or _STATE_HISTORIES.get(conn_state, "")):
-        sent[letter.islower()] |= _HISTORY_FLAGS.get(letter.lower(), 0)
-    return sent[0], sent[1]
+class Layout(NamedTuple):
+    separator: int
+    columns: dict[str, int]
+    width: int
 
 
 class ZeekReader:
     def __init__(self, stream: io.BufferedIOBase, name: str, head: bytes = b"") -> None:
         """`head` is what has been read from the stream already."""
         self._stream, self._name, self._head = stream, name, head
-        self._fields: list[str] = []
-        self._separator = "\t"
-        self._unusable = self._usable = 0
-        self._is_cut = False
+        self._columns: Sequence[str] = COLUMNS
+        self._layout: Layout | None = None
+        self._lacking = ""  # what the last header lacked, if it was another log's
+        self._fault = ""
+        self._usable = self._estimated = self.damaged = self.foreign = 0
+        self._is_cut = self._is_headless = False
 
     def __iter__(self) -> Iterator[np.ndarray]:
-        held, sorted_rows, rows = [np.zeros(0, FLOW)], 0, 0
+        held, sorted_rows, count = [np.zeros(0, FLOW)], 0, 0
         try:
-            for flows in self._unsorted():
+            for rows in self.rows():
+                flows = rows.flows if rows.is_whole.all() else rows.flows.compress(rows.is_whole)
                 held.append(flows)
-                rows += len(flows)
-                if len(flows) and rows >= 1.5 * sorted_rows:  # sorting at every chunk would cost more than parsing
+                count += len(flows)
+                if len(flows) and count >= 2 * sorted_rows:  # sorting at every batch would cost more than parsing
                     ordered = _by_end(held)
                     horizon = np.median(flows["end"][-99:]) - REORDER_SECONDS
                     ready = max(int(np.searchsorted(ordered["end"], horizon)), len(ordered) - REORDER_ROWS)
                     yield ordered[:ready]
                     held = [ordered[ready:]]
-                    sorted_rows = rows = len(held[0])
-        except UserError:
+                    sorted_rows = count = len(held[0])
+        except Exception:
             yield _by_end(held)
             raise
         yield _by_end(held)
-        if self._is_cut:
-            log.warning("%s is cut off; read it up to the cut", self._name)
-        if self._unusable:
-            facts = self._name, self._unusable, self._unusable + self._usable
-            log.warning("%s: left out %d of %d rows that are damaged or not from a conn.log", *facts)
 
     def first_time(self) -> float:
         """A time before that of any record that comes in order. Uses the reader up."""
-        return next((flows["end"].min() - REORDER_SECONDS for flows in self._unsorted() if len(flows)), np.inf)
+        for rows in self._rows():
+            if rows and rows.is_whole.any():
+                return float(rows.flows["end"][rows.is_whole].min()) - REORDER_SECONDS
+            if self.damaged + self.foreign >= PATIENCE_ROWS:
+                break
+        self._refuse_if_useless()
+        return np.inf
 
-    def _unsorted(self) -> Iterator[np.ndarray]:
-        for lines in self._runs_of_lines():
-            flows = _flows(self._text_columns(lines) if self._fields else _json_columns(lines))
-            self._usable += len(flows)
-            self._unusable += len(lines) - len(flows)
-            yield flows
-        if self._unusable and not self._usable:
-            raise NothingToRead(f"{self._name} has no usable row; give a conn.log as Zeek wrote it")
+    def rows(self, more_columns: Sequence[str] = ()) -> Iterator[ConnRows]:
+        """Batches in the file's order. Their cells include `more_columns`, where the log has them."""
+        self._columns = (*COLUMNS, *more_columns)
+        yield from filter(None, self._rows())
+        self._refuse_if_useless()
+        if self._is_cut:
+            log.warning("%s is cut off; read it up to the cut", self._name)
+        if lost := self.damaged + self.foreign:
+            facts = self._name, lost, lost + self._usable, self._fault and f"; in one, {self._fault}"
+            log.warning("%s: left out %d of %d rows that are damaged or not from a conn.log%s", *facts)
+        if self._estimated:
+            log.warning(
+                "%s: %d of %d rows lack packet or IP byte counts, which are estimated from orig_bytes and resp_bytes, "
+                "or from the flags alone",
+                *(self._name, self._estimated, self._usable),
+            )
 
-    def _runs_of_lines(self) -> Iterator[list[str]]:
-        """Data lines that share the current header."""
-        for text in self._chunks():
-            for index, part in enumerate(_HEADER.split("\n" + text.replace("\r", "\n"))):
-                if index % 2:
-                    self._take_header(part)
-                elif lines := [line for line in part.split("\n") if line.strip() and line[0] != "#"]:
-                    yield lines
+    def _refuse_if_useless(self) -> None:
+        if self._usable or not (self.damaged or self.foreign or self._lacking):
+            return
+        if self._fault:
+            hint = "write times as epoch seconds or ISO 8601 with a zone, as zeek-cut does without -d and -u"
+            remedy = hint if self._fault.startswith("ts ") else "give a conn.log as Zeek wrote it"
+            raise UserError(f"{self._name} has no usable row: in the first, {self._fault}; {remedy}")
+        if self._lacking:
+            raise NothingToRead(f"{self._name} lacks {self._lacking}; give Zeek's conn.log, with those columns")
+        if self._is_headless:
+            raise UserError(f"{self._name} has no header to name its columns; keep #fields, as zeek-cut -c or -m does")
+        raise NothingToRead(f"{self._name} has no row with ts, proto and the id fields of a conn.log; give Zeek's own")
 
-    def _chunks(self) -> Iterator[str]:
-        rest = self._head
+    def _rows(self) -> Iterator[ConnRows | None]:
+        """None marks the end of a chunk, which may have had no rows."""
+        for chunk in self._chunks():
+            if self._layout and b"{" not in chunk and not _may_hold_header(chunk):
+                yield from self._delimited(chunk, self._layout)
+            else:
+                yield from self._lines(chunk.replace(codecs.BOM_UTF8, b"").split(b"\n"))
+            yield None
+
+    def _chunks(self) -> Iterator[bytes]:
+        """Whole lines."""
+        rest = self._head.replace(b"\r", b"\n")
+        if _JSON_DOCUMENT.match(rest):
+            kind = UserError if b"orig_h" in read_head(self._stream, rest, 4096) else NotTraffic
+            remedy = "write a record to a line, as jq -c '.[]' does for an array and jq -c . for the rest"
+            raise kind(f"{self._name} is a JSON array or indented JSON; {remedy}")
         try:
-            while chunk := self._stream.read1(MAX_LINE):
-                whole, _, rest = (rest + chunk).rpartition(b"\n")
-                yield whole.decode("utf-8-sig", "replace")
-                if len(rest) > MAX_LINE:
+            while more := self._stream.read1(MAX_LINE if self._usable else _FIRST_READ):
+                text = rest + more.replace(b"\r", b"\n")
+                end = text.rfind(b"\n") + 1
+                yield text[:end]
+                if len(rest := text[end:]) > MAX_LINE:
                     raise UserError(f"{self._name} has a line of over {MAX_LINE >> 20} MiB; give a Zeek conn.log")
         except EOFError:
             self._is_cut = True
-        yield rest.decode("utf-8-sig", "replace")
+        yield rest + b"\n"
 
-    def _take_header(self, names: str) -> None:
-        self._separator = names.removeprefix("ts")[:1] or "\t"
-        self._fields = names.removeprefix(self._separator).replace("id_", "id.").split(self._separator)
-        if not _is_conn(self._fields):
-            missing = ", ".join(sorted(_REQUIRED.difference(self._fields))) or "conn_state and the packet counts"
-            raise NothingToRead(f"{self._name} lacks {missing}; give Zeek's conn.log, with its #fields line")
+    def _lines(self, lines: list[bytes]) -> Iterator[ConnRows]:
+        for kind, group in groupby(filter(bytes.strip, lines), _kind_of):
+            run = list(group)
+            if kind == _HEADER:
+                self._take_header(run[-1])
+            elif kind == _JSON:
+                text, carried, others = zeek_json.converted(run, self._columns)
+                self.foreign += others
+                columns = {name: place for place, name in enumerate(self._columns)}
+                yield from self._delimited(text, Layout(ord(","), columns, len(columns)))
+                if carried:
+                    yield from self._lines([line for line in b"\n".join(carried).splitlines() if b"{" not in line])
+            elif self._layout:
+                yield from self._delimited(b"\n".join([*run, b""]), self._layout)
+            else:
+                self.foreign += sum(not line.startswith((b"#", b'"#')) for line in run)
+                self._is_headless |= not self._lacking and any(re.search(_ROW, line) for line in run[:9])
 
-    def _text_columns(self, lines: list[str]) -> Columns:
-        width, separator = len(self._fields), self._separator
-        whole = [line for line in lines if line.count(separator) == width - 1]
-        cells = separator.join(whole).split(separator) if whole else []
-        return {name: cells[at::width] for at, name in enumerate(self._fields) if name in _REQUIRED | _OPTIONAL}
+    def _take_header(self, line: bytes) -> None:
+        text = line.decode(errors="replace").strip(" ")
+        # A bare header, as zeek-cut -m writes it, doesn't declare its separator.
+        separator = text[7:8] if text.startswith("#fields") else max("\t|,;", key=text.count)
+        separator = separator if separator.isascii() and separator else "\t"
+        names = [plain_name(name) for name in text.rstrip(separator).split(separator)[:MAX_COLUMNS]]
+        names = names[names[0] == "fields" :]
+        self._lacking, self._layout = lacking(names), None
+        if not self._lacking:
+            columns = {name: names.index(plain_name(name)) for name in self._columns if plain_name(name) in names}
+            self._layout = Layout(ord(separator), columns, len(names))
+
+    def _delimited(self, text: bytes, layout: Layout) -> Iterator[ConnRows]:
+        at = 0
+        while at < len(text):
+            cells = Cells(text, at, *layout)
+            at = cells.end
+            self.damaged += cells.misshapen
+            if cells.count:
+                rows = ConnRows(cells)
+                usable = int(rows.is_whole.sum())
+                self._usable += usable
+                self.damaged += cells.count - usable
+                self._estimated += int((rows.is_estimated & rows.is_whole).sum())
+                self._fault = self._fault or rows.fault
+                yield rows
+            if cells.misshapen:
+                self._fault = self._fault or f"the number of fields is not the header's {layout.width}"
 
 
-def _is_conn(names: Iterable[str]) -> bool:
-    """dns.log and others have the required columns too, then only columns of their own."""
-    names = set(names)
-    return names >= _REQUIRED and (not names.isdisjoint(_OPTIONAL) or names <= _REQUIRED | {"uid"})
+def _may_hold_header(text: bytes) -> bool:
+    return b"#" in text or (b"_" in text and b"_h" in text.lower())
 
 
-def _json_columns(lines: list[str]) -> Columns:
-    rows, is_conn = [], cache(_is_conn)
-    for line in lines:
-        try:
-            row = json.loads(line.replace('"id_', '"id.'))  # Log::default_scope_sep = "_"
-        except (ValueError, RecursionError):
-            continue
-        if isinstance(row, dict) and is_conn(tuple(row)):
-            rows.append(row)
-    names = _REQUIRED | _OPTIONAL.intersection(set().union(*rows))
-    return {name: ["-" if (cell := row.get(name)) is None else str(cell) for row in rows] for name in names}
+def _kind_of(line: bytes) -> int:
+    if line.lstrip().startswith(b"{"):
+        return _JSON
+    if line.startswith(b"#fields"):
+        return _HEADER
+    # A row always has an address, so no text from the network can make it pass for a bare header.
+    return _HEADER if not _DIGITS.search(line) and re.search(_ADDRESS_NAME, line) else _TEXT
 
 
 def _by_end(parts: list[np.ndarray]) -> np.ndarray:
     flows = joined(parts)
     return flows.take(np.argsort(flows["end"], kind="stable"))
-
-
-def _number(cell: str) -> float:
-    try:
-        return 0.0 if cell in _UNSET else float(cell)
-    except ValueError:
-        return np.nan
-
-
-def _mac(cell: str) -> float:
-    try:
-        return 0.0 if cell in _UNSET else float(int(cell.replace(":", ""), 16))
-    except (ValueError, OverflowError):
-        return np.nan
-
-
-def _time(cell: str) -> float:
-    try:
-        if "T" in cell:  # JSON::TS_ISO8601
-            return datetime.strptime(cell, "%Y-%m-%dT%H:%M:%S" + (".%f%z" if "." in cell else "%z")).timestamp()
-        value = float(cell)
-    except ValueError:
-        return np.nan
-    return value / 1000 if value > 1e11 else value  # JSON::TS_MILLIS
-
-
-def _address(cell: str) -> bytes:
-    try:
-        return pack_address(cell) + b"\1"
-    except (OSError, ValueError):
-        return bytes(_ADDRESS.itemsize)
-
-
-def _protocol(cell: str) -> int:
-    return record.PROTOCOL_NUMBERS.get(cell.upper(), record.UNKNOWN_PROTOCOL)
-
-
-def _flows(columns: Columns) -> np.ndarray:
-    """The rows that are whole. Cells repeat, so most columns convert each value once."""
-    count = len(columns["ts"])
-    flows, is_whole, unset = np.zeros(count, FLOW), np.ones(count, bool), ["-"] * count
-
-    def numbers(name: str, most: float, convert: Callable[[str], float] | None = None, least: float = 0) -> np.ndarray:
-        if name not in columns:
-            return np.zeros(count)
-        values = np.fromiter(map(convert or cache(_number), columns[name]), np.float64, count)
-        in_range = (values >= least) & (values <= most)
-        is_whole[~in_range] = False
-        return np.where(in_range, values, 0)
-
-    flows["start"] = numbers("ts", record.LAST_TIME, _time)
-    duration = numbers("duration", record.LAST_TIME, _number, -record.LAST_TIME)  # negative if the clock stepped back
-    flows["end"] = np.clip(flows["start"] + duration, flows["start"], record.LAST_TIME)
-    flows["emitted"] = np.floor(flows["end"]) + 1
-    for side, zeek in (("src", "orig"), ("dest", "resp")):
-        addresses = np.frombuffer(b"".join(map(cache(_address), columns[f"id.{zeek}_h"])), _ADDRESS)
-        is_whole &= addresses["is_valid"]
-        flows[f"{side}_hi"], flows[f"{side}_lo"] = addresses["hi"], addresses["lo"]
-        flows[f"{side}_port"] = numbers(f"id.{zeek}_p", 2**16 - 1)
-        flows[f"{side}_packets"] = numbers(f"{zeek}_pkts", 2**32 - 1)
-        flows[f"{side}_bytes"] = numbers(f"{zeek}_ip_bytes", 2**63)
-        flows[f"{side}_mac"] = numbers(f"{zeek}_l2_addr", 2**48 - 1, cache(_mac))
-    proto, number = numbers("proto", record.ARP, cache(_protocol)), numbers("ip_proto", 2**16 - 1)
-    proto = np.where((proto == record.UNKNOWN_PROTOCOL) & (number > 0) & (number < 256), number, proto)
-    is_ipv6 = (flows["src_hi"] != 0) | (flows["src_lo"] >> 32 != record.IPV4_PREFIX >> 32)
-    flows["proto"] = np.where((proto == record.ICMP) & is_ipv6, record.ICMPV6, proto)
-    pairs = map(cache(flags_of), columns.get("conn_state", unset), columns.get("history", unset))
-    flags = np.frombuffer(bytes(chain.from_iterable(pairs)), np.uint8).reshape(count, 2)
-    flows["src_flags"], flows["dest_flags"] = flags.T * (proto == record.TCP)
-    return flows if is_whole.all() else flows.compress(is_whole)

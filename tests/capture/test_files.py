@@ -1,13 +1,17 @@
+import bz2
 import gzip
 import io
 import lzma
 import random
 import struct
+import zipfile
 import zlib
 
+import lz4.frame
 import numpy as np
 import pytest
 
+from edge_agent.capture.compressed import zstd
 from edge_agent.capture.files import BATCH_FLOWS, read_flows, stream_flows
 from edge_agent.errors import UserError
 from edge_agent.flows.record import LAST_TIME
@@ -44,7 +48,22 @@ def xz(content):
     return lzma.compress(content, preset=0)
 
 
-PACKINGS = {"plain": bytes, "gzip": named_gzip, "xz": xz, "gzips": in_members(named_gzip), "xzs": in_members(xz)}
+COMPRESSORS = {"gzip": named_gzip, "xz": xz, "bzip2": bz2.compress, "lz4": lz4.frame.compress, "zstd": zstd.compress}
+PACKINGS = {
+    "plain": bytes,
+    **COMPRESSORS,
+    **{f"{name} members": in_members(compress) for name, compress in COMPRESSORS.items()},
+    "pzstd": lambda content: struct.pack("<3I", 0x184D2A50, 4, 0) + zstd.compress(content),
+    "twice": lambda content: gzip.compress(zstd.compress(content)),
+}
+
+
+def zipped(*contents, method=zipfile.ZIP_DEFLATED):
+    with zipfile.ZipFile(out := io.BytesIO(), "w", method) as archive:
+        for number, content in enumerate(contents):
+            archive.writestr(f"captures/{number}", content)
+        archive.writestr("__MACOSX/captures/._0", "resource fork")
+    return out.getvalue()
 
 
 def seen(flows):
@@ -152,9 +171,9 @@ def test_an_impossible_block_is_refused_at_once_and_what_came_before_is_kept(pip
     assert source.tell() <= len(start) + 64
 
 
-@pytest.mark.parametrize("compress", [gzip.compress, xz])
+@pytest.mark.parametrize("compress", COMPRESSORS.values())
 def test_damaged_compression_keeps_what_came_before(saved, compress):
-    batches = stream_flows(saved(compress(s.pcap(packets(3))) + b"this is no further member"))
+    batches = stream_flows(saved(compress(s.pcap(packets(3))) + b"this is no further member" * 9))
     assert len(next(batches)) == 3
     with pytest.raises(UserError, match="can't be decompressed"):
         next(batches)
@@ -194,3 +213,71 @@ def test_batches_end_on_whole_seconds(saved):
     edges = np.array([batch["emitted"][[0, -1]] for batch in batches])
     assert len(batches) > 1 and sum(map(len, batches)) == 3 * BATCH_FLOWS
     assert (edges[1:, 0] > edges[:-1, 1]).all()
+
+
+@pytest.mark.parametrize("packing", COMPRESSORS)
+def test_every_compression_is_read_up_to_a_cut(read, caplog, packing):
+    assert 1000 < len(read(COMPRESSORS[packing](s.pcap(packets(5000, padding=200)))[:-999])) < 5000
+    assert "cut off" in caplog.text
+
+
+def test_a_zip_archive_is_read_like_a_folder(read):
+    parts = [gzip.compress(pcapng(packets(9)[4:])), b"notes", s.pcap(packets(9)[:4])]
+    assert seen(read(zipped(*parts))) == seen(read(zipped(s.pcap(packets(9))))) == sent(packets(9))
+
+
+def zeros(compress, mebibytes):
+    return compress(s.pcap([])) + compress(bytes(1 << 20)) * mebibytes
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: zeros(bz2.compress, 9999), "5000 times its size"),
+        (lambda: zeros(zstd.compress, 999), "5000 times its size"),
+        (lambda: gzip.compress(zeros(lz4.frame.compress, 999)), "5000 times its size"),
+        (lambda: zipped(zeros(gzip.compress, 9999)), "5000 times its size"),
+        (lambda: gzip.compress(gzip.compress(gzip.compress(gzip.compress(s.pcap([]))))), "over 3 times"),
+        (lambda: bytes.fromhex("28b52ffd00a8") + bytes(99), "too much memory"),
+        (lambda: zipped(s.pcap([]), method=zipfile.ZIP_BZIP2), "another method"),
+        (lambda: zipped(s.pcap(packets(9)))[:-30], "as a zip archive"),
+        (lambda: zipped(zipped(s.pcap([]))), "in another container"),
+        (
+            lambda: gzip.compress(b"conn.log".ljust(257, b"\0") + b"ustar".ljust(255) + s.conn_log([s.conn_row()])),
+            "tar",
+        ),
+        (lambda: b"snoop".ljust(99, b"\0"), "snoop; convert it with editcap"),
+    ],
+    ids=range(11),
+)
+def test_bombs_and_other_containers_are_refused_by_name(read, make, message):
+    with pytest.raises(UserError, match=message):
+        read(make())
+
+
+def modified_pcap(timed_frames, order="<"):
+    records = [struct.pack(order + "4I8x", int(t), int(t % 1 * 1e6), len(f), len(f)) + f for t, f in timed_frames]
+    return struct.pack(order + "I", 0xA1B2CD34) + s.pcap([], order)[4:] + b"".join(records)
+
+
+@pytest.mark.parametrize("piece", [5, 1 << 20])
+def test_captures_joined_with_cat(pipe, caplog, piece):
+    forms = [
+        s.pcap, pcapng, modified_pcap, lambda part: modified_pcap(part, ">"), lambda part: s.pcap(part, ">", 10**9),
+        lambda part: s.pcap([(time, data[14:]) for time, data in part], link=101),
+    ]  # fmt: skip
+    pairs = [form for first in forms for second in forms for form in (first, second)]
+    everything = packets(len(pairs))
+    pipe(b"".join(form([packet]) for form, packet in zip(pairs, everything, strict=True)) + s.pcap([]), piece)
+    assert seen(read_flows("-")) == sent(everything)
+    assert not caplog.text
+
+
+@pytest.mark.parametrize(
+    ("content", "cause"),
+    [(s.pcap([(1, FRAME)], link=147), "link type"), (s.pcap([(1, FRAME[:20])]), "cut short")],
+    ids=range(2),
+)
+def test_a_capture_that_gives_nothing_is_an_error(read, content, cause):
+    with pytest.raises(UserError, match=f"no packet of .* could be decoded.*{cause}"):
+        read(content)

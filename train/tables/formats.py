@@ -11,7 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from edge_agent.capture.zeek import flags_of
+from edge_agent.capture.conn import flags_of
 from edge_agent.flows.community_id import ICMP_ANSWERS
 from edge_agent.flows.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
 from train.tables.cells import BLANKS, convert, distinct, is_blank
