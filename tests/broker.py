@@ -55,6 +55,7 @@ class Mosquitto:
 
     `users` maps names to passwords, and `acl` is the text of an ACL file. With `tls`, `ca_file` signed a certificate
     for "localhost". `prefix` goes before the command, such as ["ip", "netns", "exec", NAME], with `host` there.
+    `settings` are further lines of mosquitto.conf.
     """
 
     def __init__(
@@ -68,6 +69,7 @@ class Mosquitto:
         host="127.0.0.1",
         port=None,
         prefix=(),
+        settings=(),
     ):
         if not MOSQUITTO:
             pytest.skip("mosquitto is not installed")
@@ -86,6 +88,7 @@ class Mosquitto:
             f"persistence_location {self.folder}/",
             "max_queued_messages 100000",
             "set_tcp_nodelay true",
+            *settings,
         ]
         if users:
             passwords = self.folder / "passwords"

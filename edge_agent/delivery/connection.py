@@ -4,7 +4,6 @@ paho's own queue and reconnection are not used: a new client for each connection
 resent behind the caller's back, and every failure becomes a `BrokerError` that an operator can act on.
 """
 
-import logging
 import random
 import select
 import socket
@@ -12,7 +11,8 @@ import ssl
 import time
 from collections import deque
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import paho.mqtt.client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
@@ -21,28 +21,85 @@ from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
 
 from edge_agent.delivery.broker import Broker
-
-log = logging.getLogger(__name__)
+from edge_agent.delivery.dialling import Endpoints, dial, explain
 
 KEEPALIVE_S = 30
 CONNECT_TIMEOUT_S = 10
 ANSWER_TIMEOUT_S = 30
 MAX_RETRY_DELAY_S = 30
-_X509_NAME_MISMATCHES = (62, 64)  # OpenSSL's codes for a wrong host name and a wrong IP address
+STABLE_S = 2 * MAX_RETRY_DELAY_S  # longer than any wait, or two agents with one name would reset each other's
+_MAX_PACKET_BYTES = 2**28  # MQTT's own limit
+_PUBLISH_OVERHEAD = 10  # the most that a PUBLISH adds to its topic and payload
 
-Endpoints = tuple[str, int, str, int]  # local address and port, remote address and port
+_LOGIN_REMEDIES = {
+    "Bad user name or password": "Check the user name and password",
+    "Not authorized": "Check the user name and password, and that this client may connect",
+    "Client identifier not valid": "Allow client ids that start with cda-adn-, or choose a shorter --sensor",
+    "Server unavailable": "It may be starting or overloaded",
+    "Server busy": "It is overloaded",
+    "Quota exceeded": "Check its limit on connections",
+    "Connection rate exceeded": "Check its limit on connections",
+    "Packet too large": "Raise its packet size limit",
+}
 
 
 class BrokerError(Exception):
     """The connection could not be made, or has ended. The message gives the cause, then the remedy."""
 
+    def __init__(self, message: str, reason: str = "") -> None:
+        super().__init__(message)
+        self.reason = reason  # MQTT's name for the broker's reason code, if it gave one
+
+
+class ClosedError(BrokerError):
+    """The broker ended the connection."""
+
 
 class RefusedError(BrokerError):
-    """The broker turned down one message or subscription. The connection is still good."""
+    """The broker turned down one message or subscription. Some brokers then end the connection too."""
 
 
-class _OldBrokerError(BrokerError):
-    pass
+@dataclass(frozen=True)
+class Terms:
+    """What a connection may use."""
+
+    protocol: MQTTProtocolVersion = mqtt.MQTTv5
+    qos: int = 1
+    retain: bool = True
+    will: bool = True
+    packet_bytes: int = _MAX_PACKET_BYTES
+
+    def without_cause_of(self, reason: str) -> "Terms":
+        """What to ask for after a refused CONNECT. Only the will can be at fault for its QoS, retention or topic."""
+        match reason:
+            case "Unsupported protocol version":
+                return replace(self, protocol=mqtt.MQTTv311)
+            case "QoS not supported":
+                return replace(self, qos=0)
+            case "Retain not supported":
+                return replace(self, retain=False)
+            case "Not authorized" | "Topic name invalid":
+                return replace(self, will=False)
+        return self
+
+    def within(self, connack: Properties) -> "Terms":
+        return replace(
+            self,
+            qos=min(self.qos, getattr(connack, "MaximumQoS", 1)),
+            retain=self.retain and bool(getattr(connack, "RetainAvailable", True)),
+            packet_bytes=getattr(connack, "MaximumPacketSize", _MAX_PACKET_BYTES),
+        )
+
+    def shortfalls(self) -> Iterator[str]:
+        """Each completes a sentence about the broker."""
+        if self.protocol != mqtt.MQTTv5:
+            yield "speaks only MQTT 3.1.1, which may acknowledge messages that its ACL discards"
+        if not self.qos:
+            yield "allows only QoS 0, which doesn't tell of messages that its ACL discards"
+        if not self.retain:
+            yield "retains no messages, so a consumer that starts later doesn't see who is online"
+        if not self.will:
+            yield "refuses the will on the availability topic, so a dead sensor isn't marked offline"
 
 
 @dataclass
@@ -56,16 +113,16 @@ class Login:
     attempts: deque[Endpoints] = field(default_factory=lambda: deque(maxlen=64))
 
     def connect(self) -> "Connection":
-        try:
-            return Connection(self, mqtt.MQTTv5)
-        except _OldBrokerError:
-            connection = Connection(self, mqtt.MQTTv311)
-            log.warning(
-                "%s speaks only MQTT 3.1.1, which acknowledges even messages that its ACL discards. "
-                "Check with `edge-agent watch` that events arrive.",
-                self.broker,
-            )
-            return connection
+        """Asks for the best terms each time, since the broker's settings may have changed, and then for less."""
+        terms = Terms()
+        while True:
+            try:
+                return Connection(self, terms)
+            except BrokerError as error:
+                less = terms.without_cause_of(error.reason)
+                if less == terms or (self.will is None and less.protocol == terms.protocol):
+                    raise
+                terms = less
 
 
 def retry_delays() -> Iterator[float]:
@@ -76,78 +133,96 @@ def retry_delays() -> Iterator[float]:
         delay = min(2 * delay, MAX_RETRY_DELAY_S)
 
 
-class _Client(mqtt.Client):
-    attempts: deque[Endpoints]
+class Backoff:
+    """The waits between connections. Being let in doesn't shorten them; staying connected does."""
 
-    def _create_socket_connection(self) -> socket.socket:
-        """Binds before connecting, so that the endpoints are on record before a capture can see the SYN."""
-        failure = OSError("no address")
-        for family, _, _, _, remote in socket.getaddrinfo(self.host, self.port, type=socket.SOCK_STREAM):
-            try:
-                return self._dial(family, remote)
-            except OSError as error:
-                failure = error
-        raise failure
+    def __init__(self) -> None:
+        self.reset()
 
-    def _dial(self, family: int, remote: tuple) -> socket.socket:
-        with socket.socket(family, socket.SOCK_DGRAM) as route:
-            route.connect(remote)  # sends nothing; only picks the source address
-            address, _, *scope = route.getsockname()
-        with socket.socket(family) as tcp:
-            tcp.bind((address, 0, *scope))
-            self.attempts.append((address, tcp.getsockname()[1], remote[0], remote[1]))
-            tcp.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-            tcp.settimeout(CONNECT_TIMEOUT_S)
-            tcp.connect(remote)
-            return tcp.dup()
+    def reset(self) -> None:
+        self._delays = retry_delays()
+
+    def after(self, connection: "Connection | None") -> float:
+        if connection and connection.is_stable:
+            self.reset()
+        return next(self._delays)
+
+
+class _Answer(NamedTuple):
+    reason: ReasonCode
+    properties: Properties
+
+    def __str__(self) -> str:
+        words = getattr(self.properties, "ReasonString", "")
+        return f"{self.reason}: {words[:200]!a}" if words else str(self.reason)
 
 
 class Connection:
-    def __init__(self, login: Login, protocol: MQTTProtocolVersion) -> None:
+    def __init__(self, login: Login, terms: Terms) -> None:
         self.received: deque[mqtt.MQTTMessage] = deque()
         self._broker = broker = login.broker
-        self._answer: ReasonCode | None = None  # one request is open at a time
-        self._why_closed = " before accepting it. Check whether it expects mqtts:// or a client certificate"
-        self._client = client = _Client(
-            CallbackAPIVersion.VERSION2, login.client_id, protocol=protocol, reconnect_on_failure=False
+        self._answer: _Answer | None = None  # one request is open at a time
+        self._ending: _Answer | None = None
+        self._is_timed_out = False
+        self._accepted_at: float | None = None
+        self._client = client = mqtt.Client(
+            CallbackAPIVersion.VERSION2, login.client_id, protocol=terms.protocol, reconnect_on_failure=False
         )
-        client.attempts = login.attempts
         client.connect_timeout = CONNECT_TIMEOUT_S
-        client.on_connect = client.on_publish = lambda _client, _data, _id, reason, _extra: self._answered(reason)
-        client.on_subscribe = lambda _client, _data, _id, reasons, _extra: self._answered(reasons[0])
-        client.on_disconnect = lambda _client, _data, flags, reason, _extra: self._ended(flags, reason)
+        client.on_connect = client.on_publish = lambda _client, _data, _id, reason, extra: self._answered(reason, extra)
+        client.on_subscribe = client.on_unsubscribe = lambda _client, _data, _id, reasons, extra: self._answered(
+            reasons[0], extra
+        )
+        client.on_disconnect = lambda _client, _data, flags, reason, extra: self._ended(flags, reason, extra)
         client.on_message = lambda _client, _data, message: self.received.append(message)
         if broker.username:
             client.username_pw_set(broker.username, broker.password)  # type: ignore[arg-type]
-        if broker.tls:
-            client.tls_set_context(broker.tls)
-        if login.will:
-            client.will_set(*login.will, qos=1, retain=True)
+        if login.will and terms.will:
+            client.will_set(*login.will, qos=terms.qos, retain=terms.retain)
         session: dict = {}
-        if protocol == mqtt.MQTTv5:
+        if terms.protocol == mqtt.MQTTv5:
             session = {"clean_start": not login.keep_session_s, "properties": Properties(PacketTypes.CONNECT)}
             session["properties"].SessionExpiryInterval = login.keep_session_s
         try:
-            self._check_login(self._ask(lambda: client.connect(broker.host, broker.port, KEEPALIVE_S, **session)))
+            answer = self._ask(lambda: dial(client, broker, login.attempts, keepalive=KEEPALIVE_S, **session))
+            if answer.reason.is_failure:
+                remedy = _LOGIN_REMEDIES.get(str(answer.reason), "See the broker's log")
+                raise BrokerError(f"{broker} refused the login ({answer}). {remedy}.", str(answer.reason))
         except BrokerError:
             self.close()
             raise
-        self._why_closed = ". Unless it is restarting, check that no other sensor has the same name"
+        self.terms = terms.within(answer.properties)
+        self._accepted_at = time.monotonic()
 
-    def publish(self, topic: str, payload: bytes | str, *, retain: bool = False) -> None:
+    @property
+    def is_stable(self) -> bool:
+        return self._accepted_at is not None and time.monotonic() - self._accepted_at >= STABLE_S
+
+    def room(self, topic: str) -> int:
+        """The largest payload that the broker has said it takes."""
+        return self.terms.packet_bytes - len(topic.encode()) - _PUBLISH_OVERHEAD
+
+    def publish(self, topic: str, payload: bytes, *, retain: bool = False) -> None:
         """Returns once the broker has accepted the message."""
-        self._check_granted(self._ask(lambda: self._client.publish(topic, payload, 1, retain)), f"messages to {topic}")
+        what, terms = f"messages to {topic}", self.terms
+        if len(payload) > self.room(topic):
+            raise self._refusal(what, f"over its limit of {terms.packet_bytes} bytes", "Packet too large")
+        self._request(what, lambda: self._client.publish(topic, payload, terms.qos, retain and terms.retain))
+        if not terms.qos:
+            # QoS 0 has no receipt, but any answer to a later request shows that the broker has read this far.
+            self._ask(lambda: self._client.unsubscribe(topic))
 
     def subscribe(self, topic: str) -> None:
-        self._check_granted(self._ask(lambda: self._client.subscribe(topic, 1)), f"a subscription to {topic}")
+        self._request(f"a subscription to {topic}", lambda: self._client.subscribe(topic, 1))
 
     def poll(self, timeout: float, wake: socket.socket | None = None) -> None:
         """Sleeps until the broker speaks, `wake` is readable or the time is up, and serves the connection."""
         client, sock = self._client, self._client.socket()
         if sock is None:
-            raise BrokerError(f"{self._broker} closed the connection{self._why_closed}.")
+            raise self._why_ended()
         decrypted = isinstance(sock, ssl.SSLSocket) and sock.pending()  # select cannot see these bytes
         readers = [sock, wake] if wake else [sock]
+        timeout = min(timeout, client.keepalive / 4 or timeout)  # the broker may have asked for frequent pings
         readable, writable, _ = select.select(
             readers, [sock] if client.want_write() else [], [], 0 if decrypted else timeout
         )
@@ -158,7 +233,8 @@ class Connection:
                 client.loop_write()
             client.loop_misc()
         except Exception as error:  # paho's parser raises many kinds
-            raise BrokerError(f"{self._broker} sent something that is not valid MQTT. Check its port.") from error
+            remedy = "Check its port" if self._accepted_at is None else "See its log"
+            raise ClosedError(f"{self._broker} sent something that is not valid MQTT. {remedy}.") from error
 
     def close(self) -> None:
         """Drops the connection without a goodbye, so that the broker publishes the will."""
@@ -169,12 +245,21 @@ class Connection:
         self._client.disconnect()
         self.close()
 
-    def _ask(self, request: Callable[[], object]) -> ReasonCode:
+    def _request(self, what: str, request: Callable[[], object]) -> None:
+        answer = self._ask(request)
+        if answer.reason.is_failure:
+            raise self._refusal(what, str(answer), str(answer.reason))
+
+    def _refusal(self, what: str, why: str, reason: str) -> RefusedError:
+        remedy = "Raise its packet size limit" if reason == "Packet too large" else "Check the broker's ACL and limits"
+        return RefusedError(f"{self._broker} refuses {what} ({why}). {remedy}.", reason)
+
+    def _ask(self, request: Callable[[], object]) -> _Answer:
         self._answer = None
         try:
             request()
         except OSError as error:
-            raise BrokerError(_explain(error, self._broker)) from None
+            raise BrokerError(explain(error, self._broker)) from None
         deadline = time.monotonic() + ANSWER_TIMEOUT_S
         while self._answer is None:
             if time.monotonic() > deadline:
@@ -182,34 +267,23 @@ class Connection:
             self.poll(1)
         return self._answer
 
-    def _answered(self, reason: ReasonCode) -> None:
-        self._answer = reason
+    def _answered(self, reason: ReasonCode, properties: Properties) -> None:
+        self._answer = _Answer(reason, properties)
 
-    def _ended(self, flags: mqtt.DisconnectFlags, reason: ReasonCode) -> None:
+    def _ended(self, flags: mqtt.DisconnectFlags, reason: ReasonCode, properties: Properties) -> None:
         if flags.is_disconnect_packet_from_server and reason.is_failure:
-            self._why_closed = f" ({reason}). See the broker's log"
+            self._ending = _Answer(reason, properties)
+        elif reason == "Keep alive timeout":
+            self._is_timed_out = True
 
-    def _check_login(self, answer: ReasonCode) -> None:
-        if answer == "Unsupported protocol version":
-            raise _OldBrokerError(f"{self._broker} refused the MQTT version. Use a broker with MQTT 5 or 3.1.1.")
-        if answer.is_failure:
-            raise BrokerError(f"{self._broker} refused the login ({answer}). Check the user name and password.")
-
-    def _check_granted(self, answer: ReasonCode, what: str) -> None:
-        if answer.is_failure:
-            raise RefusedError(f"{self._broker} refuses {what} ({answer}). Check the broker's ACL and limits.")
-
-
-def _explain(error: OSError, broker: Broker) -> str:
-    if isinstance(error, ssl.SSLCertVerificationError):
-        if error.verify_code in _X509_NAME_MISMATCHES:
-            return f"The certificate of {broker} is for another host name. Put a name that it lists in the URL."
-        return (
-            f"The certificate of {broker} is not trusted ({error.verify_message}). "
-            "Give its CA with --mqtt-ca, and check this machine's clock."
-        )
-    if isinstance(error, ssl.SSLError | ConnectionResetError) and broker.tls:
-        return f"The TLS handshake with {broker} failed. Check that the port speaks TLS, and the client certificate."
-    if isinstance(error, socket.gaierror):
-        return f"Cannot find the host name of {broker} ({error.strerror}). Check the URL and DNS."
-    return f"Cannot reach {broker} ({error.strerror or 'timed out'}). Check that the broker runs there."
+    def _why_ended(self) -> BrokerError:
+        if self._is_timed_out:
+            return BrokerError(f"{self._broker} stopped answering. Check the network and its load.")
+        closed = f"{self._broker} closed the connection"
+        if self._ending:
+            return ClosedError(f"{closed} ({self._ending}). See the broker's log.", str(self._ending.reason))
+        if self._accepted_at is None:
+            return ClosedError(
+                f"{closed} before accepting it. Check whether it expects mqtts:// or a client certificate."
+            )
+        return ClosedError(f"{closed}. Unless it is restarting, see its log.")

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from edge_agent.delivery.sensor import topic
 
 BIRTH_TOPIC = "homeassistant/status"
+DISCOVERY_TOPICS = "homeassistant/+/+/+/config"
 
 _GAUGE = {"state_class": "measurement"}
 _DIAGNOSTIC = {"entity_category": "diagnostic"}

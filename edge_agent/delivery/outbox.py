@@ -7,11 +7,12 @@ one only repeats an event.
 
 import itertools
 import logging
+import math
 import sqlite3
 import threading
 import time
 from collections import defaultdict, deque
-from collections.abc import Collection, Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 from edge_agent.delivery.outbox_file import Counts, Entry, OutboxFile, is_damage, set_aside
@@ -61,17 +62,21 @@ class Outbox:
                     self._append(Entry(topic, payload))
             self._save()
 
-    def oldest(self, except_topics: Collection[str] = ()) -> Entry | None:
+    def oldest(self, room: Mapping[str, float] | None = None) -> Entry | None:
+        """Of those no larger than their topic's `room`. Device events, which come in crowds, wait for the others."""
         with self._lock:
-            heads = (queue[0] for topic, queue in self._queues.items() if queue and topic not in except_topics)
-            return min(heads, key=lambda entry: entry.position, default=None)
+            heads: list[Entry] = []
+            for topic, queue in self._queues.items():
+                if (most := (room or {}).get(topic, math.inf)) >= 0:
+                    heads += itertools.islice((entry for entry in queue if len(entry.payload) <= most), 1)
+            return min(heads, key=lambda entry: (entry.topic == "devices", entry.position), default=None)
 
     def remove(self, entry: Entry) -> None:
         """Removes what `oldest` returned, unless overflow has done so meanwhile."""
         with self._lock:
             queue = self._queues[entry.topic]
-            if queue and queue[0] is entry:
-                queue.popleft()
+            if entry in queue:
+                queue.remove(entry)
                 self._bytes -= len(entry.payload)
                 self._unsaved.pop(entry, None)
                 if entry.row is not None:
@@ -103,8 +108,8 @@ class Outbox:
             self._unsaved[entry] = None
             self._changed = True
         while len(self) > self._max_events or self._bytes > MAX_BYTES:
-            self.remove((self._queues["health"] or self._queues["alerts"])[0])
-            self._count_drop("The MQTT queue is full. Dropping the oldest events, health before alerts.")
+            self.remove((self._queues["devices"] or self._queues["health"] or self._queues["alerts"])[0])
+            self._count_drop("The MQTT queue is full. Dropping the oldest events: devices, then health, then alerts.")
 
     def _count_drop(self, message: str) -> None:
         if self.dropped == self.announced:

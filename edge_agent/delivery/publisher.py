@@ -1,6 +1,6 @@
 """Delivers events and status to the broker from a thread of its own, so that the caller never waits for the network.
 
-One event is in flight at a time. That keeps the order even when the broker refuses one and would take the next.
+One event is in flight at a time. That keeps the order, and shows which one the broker has refused.
 """
 
 import contextlib
@@ -11,21 +11,25 @@ import socket
 import threading
 import time
 from collections import deque
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from edge_agent.delivery.broker import Broker
-from edge_agent.delivery.connection import BrokerError, Connection, Endpoints, Login, RefusedError, retry_delays
-from edge_agent.delivery.home_assistant import BIRTH_TOPIC, discovery_messages
+from edge_agent.delivery.connection import Backoff, BrokerError, ClosedError, Connection, Login, RefusedError, Terms
+from edge_agent.delivery.dialling import Endpoints
+from edge_agent.delivery.home_assistant import BIRTH_TOPIC, DISCOVERY_TOPICS, discovery_messages
 from edge_agent.delivery.outbox import Outbox
+from edge_agent.delivery.refusals import Refusals
 from edge_agent.delivery.sensor import check_sensor_name, topic
 from edge_agent.events import health_event
 
 log = logging.getLogger(__name__)
 
-REFUSED_RETRY_S = 10
 CLOSE_TIMEOUT_S = 2
 OVERFLOW_REPEAT_S = 600
 _IDLE_S = 2
+_LEAVES = {"alert": "alerts", "health": "health", "device": "devices"}  # each event type's topic
 
 
 class Publisher:
@@ -47,8 +51,11 @@ class Publisher:
         self._status: dict = {}
         self._status_is_new = False
         self._connected = False
-        self._errors: dict[str, str] = {}  # standing problems, by topic or "connection"
-        self._retry_at: dict[str, float] = {}  # when to try a refused topic again, by its last level
+        self._errors: dict[str, str] = {}  # standing problems, by topic, "connection" or "name"
+        self._refusals, self._terms = Refusals(), Terms()
+        self._retained_due: dict[str, bytes] = {}  # by topic
+        self._is_subscription_due = False
+        self._brief_connections = 0
         self._health_lock = threading.Lock()
         self._unshown: deque[dict] = deque(maxlen=64)
         self._drops_shown, self._overflow_due = self._outbox.announced, 0.0
@@ -63,7 +70,7 @@ class Publisher:
         return self
 
     def __exit__(self, *_: object) -> None:
-        if self._connected and not self._retry_at:
+        if self._connected:
             self.drain(CLOSE_TIMEOUT_S)
         self._stopping.set()
         self._wake()
@@ -74,8 +81,7 @@ class Publisher:
         """Queues the events, and returns once they are on disk."""
         if events:
             self._outbox.put(
-                ("alerts" if event.get("event_type") == "alert" else "health", json.dumps(event).encode())
-                for event in events
+                (_LEAVES.get(event.get("event_type", ""), "health"), json.dumps(event).encode()) for event in events
             )
             self._wake()
 
@@ -121,91 +127,139 @@ class Publisher:
             self._wake_writer.send(b"\0")
 
     def _run(self) -> None:
-        delays = retry_delays()
+        backoff = Backoff()
         with self._wake_reader, self._wake_writer:
             while not self._stopping.is_set():
+                connection = None
                 try:
                     self._tend_outbox()
                     with contextlib.closing(self._login.connect()) as connection:
-                        delays = retry_delays()
                         self._serve(connection)
                 except BrokerError as error:
-                    self._report("connection", f"{error} Events stay queued.")
+                    if self._refusals.explain_disconnection():
+                        backoff.reset()  # the refused topic waits, so the others needn't
+                    else:
+                        self._report("connection", f"{error} Events stay queued.")
+                        if connection and isinstance(error, ClosedError):
+                            self._suspect_namesake(error)
                 except Exception as error:  # if this thread ended, nothing would be delivered again
                     self._report("connection", f"MQTT delivery failed unexpectedly ({error!r}).")
                 self._connected = False
-                self._stopping.wait(next(delays))
+                self._stopping.wait(backoff.after(connection))
+
+    def _suspect_namesake(self, error: ClosedError) -> None:
+        """Not every broker says that it has given the session to another client."""
+        self._brief_connections += not (error.reason or self._refusals)
+        if not self._guest and (error.reason == "Session taken over" or self._brief_connections >= 3):
+            advice = f"Check whether another agent is named {self._sensor}, and give each its own --sensor."
+            self._report("name", f"{self._login.broker} ends this sensor's sessions. {advice}")
 
     def _serve(self, connection: Connection) -> None:
-        self._errors.pop("connection", None)
-        self._retry_at.clear()
-        self._connected = True
-        log.info("Connected to %s as sensor %s.", self._login.broker, self._sensor)
-        if self._discovery:
-            try:
-                connection.subscribe(BIRTH_TOPIC)
-            except RefusedError as error:
-                self._report(BIRTH_TOPIC, str(error))
-        self._introduce(connection)
+        self._begin(connection)
         while not self._stopping.is_set():
             with contextlib.suppress(BlockingIOError):
                 self._wake_reader.recv(4096)
+            if connection.is_stable:
+                self._brief_connections = 0
+                self._errors.pop("name", None)
             while connection.received:
                 if connection.received.popleft().payload == b"online":  # Home Assistant has restarted
-                    self._introduce(connection)
+                    self._introduce()
             self._tend_outbox()
-            self._publish_status(connection)
-            if not self._publish_next_event(connection) and not connection.received:
+            self._note_status()
+            # Where a request may cost the connection, the events go before it does.
+            steps = [self._publish_next_event, self._publish_next_retained, self._subscribe]
+            is_busy = any(step(connection) for step in (steps if self._refusals else reversed(steps)))
+            if not is_busy and not connection.received:
                 connection.poll(_IDLE_S, self._wake_reader)
-        self._publish_status(connection)
-        self._retain(connection, topic(self._sensor, "availability"), "offline")
+        for name in (*self._discovery, topic(self._sensor, "availability")):
+            self._retained_due.pop(name, None)
+        self._note_status()
+        self._retain(topic(self._sensor, "availability"), "offline")
+        while self._publish_next_retained(connection):
+            pass
         connection.disconnect()
 
-    def _introduce(self, connection: Connection) -> None:
+    def _begin(self, connection: Connection) -> None:
+        self._errors.pop("connection", None)
+        self._connected, self._is_subscription_due = True, bool(self._discovery)
+        log.info("Connected to %s as sensor %s.", self._login.broker, self._sensor)
+        if connection.terms != self._terms:
+            self._terms = connection.terms
+            self._refusals = Refusals()  # they were made under other rules
+            for shortfall in connection.terms.shortfalls():
+                log.warning("%s %s.", self._login.broker, shortfall)
+        self._introduce()
+
+    def _introduce(self) -> None:
+        self._retained_due.clear()
         for name, payload in {**self._discovery, topic(self._sensor, "availability"): "online"}.items():
-            self._retain(connection, name, payload)
+            self._retain(name, payload)
         self._status_is_new = True
 
-    def _publish_status(self, connection: Connection) -> None:
+    def _note_status(self) -> None:
         if self._status_is_new:
             self._status_is_new = False
             if status := self._status:
                 # The caller's figures may date from before this connection.
                 fresh = {"mqtt": self.stats()} if "mqtt" in status else {}
-                self._retain(connection, topic(self._sensor, "status"), json.dumps(status | fresh))
+                self._retain(topic(self._sensor, "status"), json.dumps(status | fresh))
+
+    def _retain(self, name: str, payload: str) -> None:
+        if not self._guest:
+            self._retained_due[name] = payload.encode()
+
+    # Each of the next three makes one request, or returns False if it has none to make now.
+
+    def _subscribe(self, connection: Connection) -> bool:
+        if not self._is_subscription_due or self._refusals.room(BIRTH_TOPIC) < 0:
+            return False
+        self._is_subscription_due = not self._attempt(BIRTH_TOPIC, 0, lambda: connection.subscribe(BIRTH_TOPIC))
+        return True
+
+    def _publish_next_retained(self, connection: Connection) -> bool:
+        for name, payload in self._retained_due.items():
+            subject = DISCOVERY_TOPICS if name in self._discovery else name  # one rule of an ACL covers them all
+            if self._refusals.room(subject) >= 0:
+                if self._attempt(subject, 0, partial(connection.publish, name, payload, retain=True)):
+                    del self._retained_due[name]
+                return True
+        return False
 
     def _publish_next_event(self, connection: Connection) -> bool:
-        """False if there was nothing to send. A refused topic rests, and does not hold up the other."""
-        outbox, now = self._outbox, time.monotonic()
-        resting = self._retry_at = {leaf: due for leaf, due in self._retry_at.items() if due > now}
-        dropped = outbox.dropped
-        if dropped > outbox.announced and "health" not in resting:
-            # Sent past the queue, where it would be the first to be dropped.
-            if self._publish_event(connection, "health", json.dumps(self._overflow(dropped - outbox.announced))):
-                outbox.mark_announced(dropped)
-            return True
-        entry = outbox.oldest(except_topics=resting)
+        outbox, dropped = self._outbox, self._outbox.dropped
+        room = {leaf: self._refusals.room(topic(self._sensor, leaf)) for leaf in _LEAVES.values()}
+        if dropped > outbox.announced:
+            # Sent past the queue, where it would soon be dropped itself.
+            payload = json.dumps(self._overflow(dropped - outbox.announced)).encode()
+            if len(payload) <= room["health"]:
+                if self._publish_event(connection, "health", payload):
+                    outbox.mark_announced(dropped)
+                return True
+        entry = outbox.oldest(room)
         if entry and self._publish_event(connection, entry.topic, entry.payload):
             outbox.remove(entry)
         return entry is not None
 
-    def _publish_event(self, connection: Connection, leaf: str, payload: bytes | str) -> bool:
-        accepted = self._publish(connection, topic(self._sensor, leaf), payload, retain=False)
-        if not accepted:
-            self._retry_at[leaf] = time.monotonic() + REFUSED_RETRY_S
-        return accepted
+    def _publish_event(self, connection: Connection, leaf: str, payload: bytes) -> bool:
+        name = topic(self._sensor, leaf)
+        return self._attempt(name, len(payload), lambda: connection.publish(name, payload))
 
-    def _retain(self, connection: Connection, name: str, payload: str) -> None:
-        if not self._guest:
-            self._publish(connection, name, payload, retain=True)
-
-    def _publish(self, connection: Connection, name: str, payload: bytes | str, *, retain: bool) -> bool:
+    def _attempt(self, subject: str, size: int, request: Callable[[], None]) -> bool:
+        """False if it was refused. `size` is 0 where no smaller message could go in its place."""
         try:
-            connection.publish(name, payload, retain=retain)
+            request()
         except RefusedError as error:
-            self._report(name, str(error))
+            self._refusals.refused(subject, size, error.reason)
+            self._report(subject, str(error))
             return False
-        self._errors.pop(name, None)
+        except ClosedError as error:
+            if self._refusals.dropped(subject, size, error.reason):
+                cause = f"{self._login.broker} refuses {subject} by disconnecting ({error.reason or 'no reason given'})"
+                self._report(subject, f"{cause}. Check the broker's ACL and size limits.")
+            raise
+        if self._refusals.accepted(subject, size):
+            self._errors.pop(subject, None)
         return True
 
     def _tend_outbox(self) -> None:

@@ -12,7 +12,7 @@ from collections import OrderedDict
 from typing import TextIO
 
 from edge_agent.delivery.broker import Broker
-from edge_agent.delivery.connection import BrokerError, Connection, Login, retry_delays
+from edge_agent.delivery.connection import Backoff, BrokerError, Connection, Login
 from edge_agent.delivery.outbox import MAX_EVENT_BYTES
 from edge_agent.delivery.sensor import topic
 from edge_agent.errors import UserError
@@ -29,21 +29,22 @@ def watch(broker: Broker, out: TextIO | None = None, stop: threading.Event | Non
     """Writes to `out` (standard output) until interrupted or stopped. Only the first connection must succeed."""
     stop = stop or threading.Event()
     login = Login(broker, f"cda-adn-watch-{secrets.token_hex(4)}", keep_session_s=KEEP_SESSION_S)
-    fleet, delays, last_error = Fleet(), None, ""
+    fleet, backoff, has_begun, last_error = Fleet(), Backoff(), False, ""
     while not stop.is_set():
+        connection = None
         try:
             with contextlib.closing(login.connect()) as connection:
                 connection.subscribe(topic("+", "+"))
                 log.info("Watching %s.", broker)
-                delays, last_error = retry_delays(), ""
+                has_begun, last_error = True, ""
                 _show(connection, fleet, out or sys.stdout, stop)
         except BrokerError as error:
-            if delays is None:
+            if not has_begun:
                 raise UserError(str(error)) from None
             if str(error) != last_error:
                 log.warning("%s Trying again.", error)
             last_error = str(error)
-            stop.wait(next(delays))
+            stop.wait(backoff.after(connection))
 
 
 def _show(connection: Connection, fleet: "Fleet", out: TextIO, stop: threading.Event) -> None:
@@ -62,6 +63,7 @@ class Fleet:
     def __init__(self) -> None:
         self._online: OrderedDict[str, object] = OrderedDict()
         self._states: OrderedDict[str, object] = OrderedDict()
+        self._closed: OrderedDict[str, object] = OrderedDict()
         self._seen: OrderedDict[str, object] = OrderedDict()
 
     def line(self, topic_name: str, payload: bytes) -> str | None:
@@ -70,6 +72,7 @@ class Fleet:
         reader = {
             "alerts": self._alert,
             "health": self._health,
+            "devices": self._device,
             "status": self._status,
             "availability": self._availability,
         }.get(leaf)
@@ -95,7 +98,21 @@ class Fleet:
             f"score {incident['score']:.3g}, threshold {incident['threshold']:.3g}, at {event['timestamp']}]"
         )
         # Delivery is at least once: these three fields tell a repeat.
-        return (label, text) if self._is_new(sensor, incident["id"], incident["sequence"]) else None
+        if not self._is_new(sensor, incident["id"], incident["sequence"]):
+            return None
+        key = _digest(sensor, incident["id"])
+        if label == "closed":
+            _remember(self._closed, key, True, MAX_REMEMBERED_EVENTS)
+        elif self._closed.pop(key, False) and label == "update":  # the behaviour has come back
+            label = "REOPENED"
+        return label, text
+
+    def _device(self, sensor: str, payload: bytes) -> tuple[str, str] | None:
+        device = json.loads(payload)["device"]
+        state = device["state"]
+        names = ", ".join(str(device[key]) for key in ("address", "name", "mac", "vendor") if device.get(key))
+        since = f", last seen at {device['last_seen']}" if state == "silent" and device.get("last_seen") else ""
+        return ("device", f"{state}: {names or device['id']}{since}") if self._is_new(sensor, payload) else None
 
     def _health(self, sensor: str, payload: bytes) -> tuple[str, str] | None:
         health = json.loads(payload)["health"]
@@ -118,8 +135,11 @@ class Fleet:
         return payload.decode(), f"{sum(map(bool, self._online.values()))} of {len(self._online)} sensors online"
 
     def _is_new(self, *identity: object) -> bool:
-        digest = hashlib.blake2s(ascii(identity).encode(), digest_size=16).hexdigest()
-        return _remember(self._seen, digest, True, MAX_REMEMBERED_EVENTS)
+        return _remember(self._seen, _digest(*identity), True, MAX_REMEMBERED_EVENTS)
+
+
+def _digest(*identity: object) -> str:
+    return hashlib.blake2s(ascii(identity).encode(), digest_size=16).hexdigest()
 
 
 def _remember(table: OrderedDict[str, object], key: str, value: object, limit: int) -> bool:

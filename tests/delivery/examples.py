@@ -11,6 +11,11 @@ HEALTH = {
     "timestamp": "2027-01-02T09:30:12.250000+0000", "event_type": "health", "host": "gateway-7", "in_iface": "eth0",
     "health": {"kind": "blind", "message": "eth0 is down"},
 }  # fmt: skip
+DEVICE = {
+    "timestamp": "2027-01-04T09:30:12.250000+0000", "event_type": "device", "host": "gateway-7",
+    "device": {"state": "silent", "id": "d1", "address": "192.0.2.14", "mac": "02:00:00:00:00:0e", "name": "line3",
+               "vendor": None, "last_seen": "2027-01-04T09:10:02.000000+0000"},
+}  # fmt: skip
 
 
 def alert(id="a1", signature="192.0.2.14 reached 212 hosts in 30 s; it usually reaches 2", **incident):

@@ -18,7 +18,7 @@ pytestmark = pytest.mark.broker
 
 @pytest.fixture(autouse=True)
 def quick_retries(monkeypatch):
-    monkeypatch.setattr("edge_agent.delivery.publisher.retry_delays", lambda: iter(lambda: 0.02, None))
+    monkeypatch.setattr("edge_agent.delivery.connection.retry_delays", lambda: iter(lambda: 0.02, None))
 
 
 @pytest.mark.parametrize(
@@ -73,7 +73,7 @@ def test_own_connections_are_listed_before_they_are_made(tmp_path, monkeypatch, 
 
     def check_then_connect(sock, remote):
         if sock.type == socket.SOCK_STREAM and remote[1] == broker.port:
-            listed.append((*sock.getsockname()[:2], host, broker.port) in publisher.own_connections())
+            listed.append((host, sock.getsockname()[1], host, broker.port) in publisher.own_connections())
         connect(sock, remote)
 
     monkeypatch.setattr(socket.socket, "connect", check_then_connect)

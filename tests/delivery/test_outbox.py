@@ -66,6 +66,12 @@ def test_overflow_drops_health_then_the_oldest_and_is_remembered(path, caplog):
     assert take_all(reopened) == [1, 3, 4]
 
 
+def test_device_events_neither_push_out_nor_delay_the_others():
+    outbox = Outbox(None, max_events=3)
+    outbox.put([*alerts([0]), *(("devices", b"%d" % number) for number in range(1, 9)), ("health", b"9")])
+    assert take_all(outbox) == [0, 9, 8]
+
+
 def test_size_limits():
     outbox = Outbox(None)
     outbox.put([("alerts", bytes(MAX_EVENT_BYTES + 1))])

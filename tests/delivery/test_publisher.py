@@ -12,7 +12,7 @@ from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.outbox import MAX_EVENTS
 from edge_agent.delivery.publisher import Publisher
 from tests.broker import Mosquitto, Subscriber, wait_for
-from tests.delivery.examples import HEALTH, STATUS, alert, ids
+from tests.delivery.examples import DEVICE, HEALTH, STATUS, alert, ids
 from tests.delivery.sensor_process import spawn
 
 pytestmark = pytest.mark.broker
@@ -36,7 +36,7 @@ def publisher_for(broker, **options):
 
 def test_each_topic_gets_its_payload(broker, subscriber):
     with publisher_for(broker) as publisher:
-        publisher.send([alert(), HEALTH])
+        publisher.send([alert(), HEALTH, DEVICE])
         assert publisher.drain(60)
         assert publisher.stats() == {"connected": True, "queued": 0, "dropped": 0, "last_error": ""}
         publisher.set_status(STATUS)
@@ -44,6 +44,7 @@ def test_each_topic_gets_its_payload(broker, subscriber):
     wait_for(lambda: subscriber.payloads("cda-adn/gw/availability") == ["online", "offline"])
     assert subscriber.events("cda-adn/gw/alerts") == [alert()]
     assert subscriber.events("cda-adn/gw/health") == [HEALTH]
+    assert subscriber.events("cda-adn/gw/devices") == [DEVICE]
     assert {message.qos for message in subscriber.messages} == {1}
     with Subscriber(broker) as latecomer:
         wait_for(lambda: len(latecomer.messages) == 2)
@@ -93,6 +94,21 @@ def test_overflow_is_announced_when_the_broker_returns(broker, subscriber):
     assert "5 events" in announcement["health"]["message"]
 
 
+def test_the_caller_is_told_of_the_publishers_own_health_events_without_a_broker(tmp_path):
+    (tmp_path / "outbox.db").write_bytes(b"junk" * 2000)
+    with Publisher(Broker.parse(Mosquitto(tmp_path).url), "gw", tmp_path / "outbox.db") as publisher:
+        publisher.send([alert(signature="x" * 200_000)])
+        assert [event["health"]["kind"] for event in publisher.take_health()] == ["queue_damaged", "queue_overflow"]
+        assert publisher.take_health() == []
+
+
+def test_an_update_after_a_close_is_delivered_in_order(broker, subscriber):
+    story = [alert(sequence=number, state=state) for number, state in enumerate(["open", "close", "update", "close"])]
+    with publisher_for(broker) as publisher:
+        publisher.send(story)
+        wait_for(lambda: subscriber.events() == story)
+
+
 def test_a_damaged_queue_is_announced(broker, subscriber):
     (broker.folder / "outbox.db").write_bytes(b"junk" * 2000)
     with publisher_for(broker):
@@ -101,7 +117,7 @@ def test_a_damaged_queue_is_announced(broker, subscriber):
 
 @pytest.mark.parametrize(("allowed", "refused"), [("alerts", "health"), ("health", "alerts")])
 def test_what_an_acl_refuses_stays_queued_and_blocks_nothing_else(tmp_path, monkeypatch, allowed, refused):
-    monkeypatch.setattr(publisher_module, "REFUSED_RETRY_S", 0.05)
+    monkeypatch.setattr("edge_agent.delivery.refusals.RETRY_S", 0.05)
     acl = f"topic read #\ntopic write cda-adn/gw/{allowed}\ntopic write cda-adn/gw/availability\n"
     with Mosquitto(tmp_path, acl=acl) as broker, Subscriber(broker) as subscriber, publisher_for(broker) as publisher:
         publisher.send([HEALTH, alert(), HEALTH, alert()])

@@ -12,7 +12,7 @@ from edge_agent.errors import UserError
 from edge_agent.views.text import printable
 from edge_agent.views.watch import Fleet, watch
 from tests.broker import Mosquitto, wait_for
-from tests.delivery.examples import HEALTH, STATUS, alert
+from tests.delivery.examples import DEVICE, HEALTH, STATUS, alert
 from tests.delivery.sensor_process import spawn
 
 HOSTILE = "\x1b]0;x\x07\r\nforged\x9b2J\u202e\ud800"
@@ -43,12 +43,26 @@ def test_repeats_are_dropped():
     assert "45% done" in line(fleet, "status", STATUS | {"state": "learning", "progress": 0.45})
 
 
-@pytest.mark.parametrize("leaf", ["alerts", "health", "status", "availability"])
+def test_an_update_after_a_close_reopens():
+    fleet, states = Fleet(), ["open", "close", "update", "update", "close", "update"]
+    labels = [line(fleet, "alerts", alert(sequence=n, state=state)).split()[1] for n, state in enumerate(states)]
+    assert labels == ["ALERT", "closed", "REOPENED", "update", "closed", "REOPENED"]
+
+
+def test_a_device_event_is_one_line():
+    fleet = Fleet()
+    shown = line(fleet, "devices", DEVICE)
+    assert "device     silent: 192.0.2.14, line3, 02:00:00:00:00:0e, last seen at 2027-01-04T09:10:02" in shown
+    assert line(fleet, "devices", DEVICE) is None
+
+
+@pytest.mark.parametrize("leaf", ["alerts", "health", "devices", "status", "availability"])
 def test_hostile_and_malformed_payloads_stay_one_line_of_text(leaf):
     for payload in [
         *(b"\xff\x1b[2J", b"[" * 100_000, b"x" * 1_000_000, b"9" * 10_000, b"null", [], {"incident": 1}),
         *(alert(HOSTILE, HOSTILE), alert(score=None), alert(score=10**400), alert(sequence={}), alert(state=[])),
         HEALTH | {"health": {"kind": HOSTILE, "message": HOSTILE * 1000}},
+        *(DEVICE | {"device": device} for device in ([], "x", dict.fromkeys(DEVICE["device"], HOSTILE * 1000))),
         STATUS | {"state": HOSTILE, "interface": HOSTILE},
         STATUS | {"state": "learning", "progress": float("inf")},
     ]:
