@@ -16,7 +16,7 @@ UNSET = (b"", b"-", b"(empty)", b"null")
 MAX_ROWS = 1 << 14
 MAX_TEXT = 256  # bytes of a cell that count, so that what is remembered of cells stays small
 
-_NEWLINE, _SPACE, _QUOTE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E = b'\n "#+-.0e'
+_NEWLINE, _SPACE, _QUOTE, _HASH, _PLUS, _MINUS, _POINT, _ZERO, _E, _A, _Z = b'\n "#+-.0eAZ'
 _UNSET_WORDS = tuple(int.from_bytes(text, "big") for text in UNSET)
 _POWERS = 10.0 ** np.arange(23)  # the exact ones
 _SEED = secrets.randbits(63)  # nobody can choose texts that collide
@@ -68,7 +68,8 @@ def _split(data: np.ndarray, at: int, separator: int, slot_at: np.ndarray, spans
     """Returns where it stopped, the rows found, and the lines with the wrong number of cells."""
     rows = misshapen = 0
     while at < len(data) and rows < spans.shape[1]:
-        is_comment, column, filled, ends_line = u8(data, at) == _HASH, 0, 0, False
+        is_comment = u8(data, at) == _HASH and not _A <= u8(data, at + 1) <= _Z  # a spreadsheet's #REF! is a cell
+        column, filled, ends_line = 0, 0, False
         while not ends_line:
             start, end, at = _cell(data, at, separator)
             if column < len(slot_at) and slot_at[column] >= 0:

@@ -103,7 +103,7 @@ class ConnRows:
             flows[f"{side}_port"] = self._count(f"id.{zeek}_p", 2**16 - 1)
             if (name := f"{zeek}_l2_addr") in cells:
                 flows[f"{side}_mac"] = self._within(name, cells.converted(name, _mac, float), 0, 2**48 - 1)
-        proto = cells.converted("proto", _protocol, np.uint16)
+        proto = self._within("proto", cells.converted("proto", _protocol, float), 0, record.ARP)
         if "ip_proto" in cells:
             number = self._count("ip_proto", 2**16 - 1)
             proto = np.where((proto == record.UNKNOWN_PROTOCOL) & (number > 0) & (number < 256), number, proto)
@@ -163,7 +163,8 @@ def _address(cell: str) -> bytes:
         return bytes(_ADDRESS.itemsize)
 
 
-def _protocol(cell: str) -> int:
-    if re.fullmatch(r"[0-9]{1,3}", cell):
-        return min(int(cell), record.UNKNOWN_PROTOCOL)
-    return record.PROTOCOL_NUMBERS.get(cell.upper(), record.UNKNOWN_PROTOCOL)
+def _protocol(cell: str) -> float:
+    name = cell.strip().upper()
+    if re.fullmatch(r"[0-9]{1,3}", name):
+        return min(int(name), record.UNKNOWN_PROTOCOL)
+    return record.UNKNOWN_PROTOCOL if name in ("", "UNKNOWN_TRANSPORT") else record.PROTOCOL_NUMBERS.get(name, np.inf)

@@ -16,8 +16,6 @@ from edge_agent.capture.refusals import NothingToRead, NotTraffic
 from edge_agent.capture.zeek import ZEEK_SIGNS, ZeekReader
 from edge_agent.errors import UserError
 
-__all__ = ["Inputs", "Paths", "files_in", "is_among", "name_of", "opened"]
-
 log = logging.getLogger(__name__)
 
 Reader = CaptureReader | ZeekReader
@@ -116,6 +114,11 @@ def opened(file: File) -> Iterator[Reader]:
         if refusal := _refusal(file.name, head):
             raise refusal
         yield ZeekReader(stream, file.name, head)
+
+
+def is_capture(head: bytes) -> bool:
+    """In any format, whether we can read it or not."""
+    return head.startswith((*MAGIC_NUMBERS, *_OTHER_CAPTURES))
 
 
 def _refusal(name: str, head: bytes) -> UserError | None:

@@ -125,7 +125,7 @@ def test_rows_come_out_in_the_order_in_which_they_ended(pipe):
 DAMAGE = [
     {"ts": None}, {"ts": "soon"}, {"ts": -1}, {"ts": 1e300}, {"ts": "2023-11-14T22:13:20"}, {"duration": "nan"},
     {"id_orig_h": "camera"}, {"id_resp_h": "1.2.3.4\0"}, {"id_resp_p": 65536}, {"orig_pkts": -1}, {"orig_pkts": [1]},
-    {"resp_ip_bytes": 10**30},
+    {"resp_ip_bytes": 10**30}, {"ts": "#REF!"}, {"proto": "tpc"},
 ]  # fmt: skip
 
 

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from edge_agent.errors import UserError
+from tests.capture.samples import conn_log, conn_row
 from tests.evaluation.labelled import ATTACKS, NORMAL, SMALL, traffic, write_scanned
 from tests.scenarios import KINDS, Site
 from train.evaluation.traffic import Protocol, read_traffic, split
@@ -34,7 +35,24 @@ def test_cutting_windows_out_leaves_rates_as_they_were():
 
 def test_too_little_normal_traffic():
     with pytest.raises(UserError, match="calibration needs"):
-        split(traffic(), Protocol(window=1000), 0)
+        split(traffic(), Protocol(window=2000), 0)
+
+
+def test_attacks_in_every_window_are_kept_out_of_calibration():
+    whole = traffic()
+    (test,) = whole.tests
+    test.labels[::10] = "scan"
+    test.flows["src_mac"] = test.labels != ""
+    parts = split(whole, Protocol(), 0)
+    assert len(parts.calibration) > 500 and not parts.calibration["src_mac"].any()
+    assert set(parts.labels) == {"", "scan"}
+
+
+def test_labels_within_a_test_count_and_unlabelled_flows_are_not_judged(tmp_path):
+    (tmp_path / "normal.log").write_bytes(conn_log([conn_row()]))
+    rows = [conn_row(n, label=label) for n, label in enumerate(["Benign", "Background", "Malicious"])]
+    (tmp_path / "test-a.log").write_bytes(conn_log(rows))
+    assert read_traffic(tmp_path).tests[0].labels.tolist() == ["", "ignore", "malicious"]
 
 
 def test_blanking_addresses(tmp_path):

@@ -23,8 +23,11 @@ AS_SAVED = {
     "title": "Line 4, August" + "," * 13 + "\n\n" + WUSTL,
     "empty rows": WUSTL.replace("\n", "\n\n" + "," * 14 + "\n"),
     "windows": "\ufeff" + WUSTL.replace("\n", "\r\n"),
+    "unicode text": WUSTL.replace(",", "\t").encode("utf-16"),
+    "gzip under any name": gzip.compress(WUSTL.encode()),
     "spaces": WUSTL.replace(",", " , "),
     "trailing delimiter": WUSTL.replace(",1\n", ",1,\n").replace(",0\n", ",0,\n"),
+    "exponents": WUSTL.replace(",6,", ",6E+00,"),
     "floats": WUSTL.replace(",6,", ",6.0,").replace(",0\n", ",0.0\n"),
     **{
         date: WUSTL.replace("2019-08-19 ", date)
@@ -64,7 +67,7 @@ def test_containers(read, tmp_path, suffix):
 def test_unusable_rows_are_counted_by_cause_and_logged(read, caplog):
     good = OWN.splitlines()[1] + "\n"
     damage = [("192.0.2.1", "plc"), (",502,", ",70000,"), (",5,", ",-5,"), (",5,", ",,"), (",5,", ",5.5,"),
-              ("1566212401.5", "1"), ("TCP", "llc"), ("normal", ""), (",normal", "")]  # fmt: skip
+              ("1566212401.5", "1"), ("TCP", "llc"), (",normal", "")]  # fmt: skip
     table = read(OWN + good * 10 + "".join(good.replace(*change) for change in damage))
     assert len(table.flows) == len(table.attack) == len(table.classes) == 12
     assert table.rejected == {
@@ -73,10 +76,9 @@ def test_unusable_rows_are_counted_by_cause_and_logged(read, caplog):
         "src_packets is not a count": 3,
         "end gives no duration from 0 to 10 years": 1,
         "proto is not an IP protocol or ARP": 1,
-        "label is empty": 1,
         "the number of fields is not the header's": 1,
     }
-    assert "left out 1 of 21 rows" in caplog.text and "'plc'" in caplog.text
+    assert "left out 1 of 20 rows" in caplog.text and "'plc'" in caplog.text
 
 
 @pytest.mark.parametrize(
@@ -93,7 +95,9 @@ def test_unusable_rows_are_counted_by_cause_and_logged(read, caplog):
         (OWN.replace("15662124", "43696.4"), "spreadsheet's day numbers"),
         (WUSTL.replace(",1.5,", ",n/a,").replace(",6,0,", ",6,,"), "Dur gives no duration"),
         (OWN.replace("normal", '"normal'), "quote that is never closed"),
-        (OWN.encode("utf-16"), "UTF-8"),
+        (OWN.encode("utf-16-le"), "UTF-8"),
+        (OWN.replace("1566212400", "1.57E+09").replace("1566212410", "1.57E+09"), "lost digits"),
+        (OWN.replace(".5", "").replace(",", ";").replace("4000", "40.00"), "'40.000' could be.*decimal"),
     ],
 )
 def test_errors_name_the_file_and_the_cause(read, text, message):

@@ -1,5 +1,6 @@
 """Labelled traffic, and its split into K calibration windows and the windows that are judged."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +9,18 @@ from typing import Literal
 import numpy as np
 from pydantic import PositiveInt
 
-from edge_agent.capture.files import read_flows
 from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
 from edge_agent.flows.record import joined
 from edge_agent.site.calibrate import MIN_FLOWS
 from train.evaluation.truth import IGNORE, labels_of, truth_of
-from train.inputs import read_inputs
+from train.inputs import read_inputs, read_labelled
 from train.studies.config import Settings, Share
 from train.studies.results import fingerprint
-from train.tables import ColumnMapping, read_table
+from train.tables import ColumnMapping
+from train.tables.labels import NORMAL, UNLABELLED
+
+log = logging.getLogger(__name__)
 
 _VALIDATE_EVERY = 5
 _ADDRESSES = ("src_hi", "src_lo", "dest_hi", "dest_lo", "src_mac", "dest_mac")
@@ -68,9 +71,10 @@ def read_traffic(path: Path, columns: ColumnMapping | None = None, blank_address
         tests = [test for test in sorted(path.glob("test-*")) if test != truth_of(test)]
         if not normal or not tests:
             raise UserError(f"{path} lacks a normal.* file or test-* files; docs/evaluation.md describes the folder")
-        traffic = Traffic([_read_capture(test) for test in tests], joined(list(normal.values())))
+        in_order = sorted(normal.values(), key=lambda flows: flows["emitted"][0])
+        traffic = Traffic([_read_test(test, columns, may_be_clean=True) for test in tests], joined(in_order))
     else:
-        traffic = Traffic([_read_capture(path) if truth_of(path).exists() else _read_table(path, columns)])
+        traffic = Traffic([_read_test(path, columns, may_be_clean=False)])
     if blank_addresses:
         for flows in [test.flows for test in traffic.tests] + ([] if traffic.normal is None else [traffic.normal]):
             for name in _ADDRESSES:
@@ -78,17 +82,21 @@ def read_traffic(path: Path, columns: ColumnMapping | None = None, blank_address
     return traffic
 
 
-def _read_capture(path: Path) -> Recording:
-    if not len(flows := read_flows(path)):
+def _read_test(path: Path, columns: ColumnMapping | None, may_be_clean: bool) -> Recording:
+    """A truth file comes before the file's own labels. Flows that those leave unlabelled aren't judged."""
+    table = read_labelled(path, columns)
+    flows, classes = table.flows, table.classes
+    if not len(flows):
         raise UserError(f"{path} has no flows; leave it out")
-    return Recording(flows, labels_of(flows, truth_of(path)) if truth_of(path).exists() else np.full(len(flows), ""))
-
-
-def _read_table(path: Path, columns: ColumnMapping | None) -> Recording:
-    table = read_table(path, columns)
-    if table.attack is None:
+    if truth_of(path).exists():
+        return Recording(flows, labels_of(flows, truth_of(path)))
+    if table.attack is not None:
+        return Recording(flows, np.where(classes == UNLABELLED, IGNORE, np.where(classes == NORMAL, "", classes)))
+    if table.unknown_labels:
+        raise UserError(f"no label of {path} is known; list the normal ones as normal_labels under [columns]")
+    if not may_be_clean:
         raise UserError(f"{path} has no labels; add a label column, or the truth file {truth_of(path).name}")
-    return Recording(table.flows, np.where(table.attack, table.classes, ""))
+    return Recording(flows, np.full(len(flows), ""))
 
 
 def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
@@ -99,12 +107,16 @@ def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
     windows = [first + np.arange(len(test.flows)) // size for first, test in zip(firsts, traffic.tests, strict=True)]
     window_of, labels = np.concatenate(windows), np.concatenate([test.labels for test in traffic.tests])
     if traffic.normal is None:
-        clean = np.flatnonzero(np.bincount(window_of, labels == "") == size)
-        taken = _taken(clean, min(protocol.windows, len(clean) // 2), protocol, random)
-        is_taken, flows = np.isin(window_of, taken), joined([test.flows for test in traffic.tests])
+        is_normal, flows = labels == "", joined([test.flows for test in traffic.tests])
+        normal_counts = np.bincount(window_of, is_normal)
+        clean = np.flatnonzero(normal_counts == size)
+        if len(clean) // 2 * size < 2 * MIN_FLOWS and not is_normal.all():
+            log.info("too few windows hold only normal flows, so calibration takes the normal flows of mixed ones")
+            clean = np.flatnonzero(normal_counts)
+        is_taken = np.isin(window_of, _taken(clean, min(protocol.windows, len(clean) // 2), protocol, random))
         is_validation = window_of % _VALIDATE_EVERY == _VALIDATE_EVERY - 1
         is_judged = ~is_taken & (is_validation == (protocol.judge_on == "validation"))
-        calibration = _spliced(flows, is_taken)
+        calibration = _spliced(flows, is_taken).compress(is_normal[is_taken])
         tests = [Activity().observe(_spliced(flows, ~is_taken)).compress(is_judged[~is_taken])]
         window_of, labels = window_of[is_judged], labels[is_judged]
     elif protocol.judge_on == "validation":

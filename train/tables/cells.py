@@ -1,5 +1,6 @@
 """Columns of text to numbers. A cell that can't be read becomes NaN, for the caller to count."""
 
+import logging
 import re
 import socket
 from collections.abc import Callable, Iterable
@@ -12,7 +13,10 @@ import pyarrow.compute as pc
 from edge_agent.errors import UserError
 from edge_agent.flows.record import ARP, ICMPV6, PROTOCOL_NUMBERS, UNKNOWN_PROTOCOL, pack_addresses
 
+log = logging.getLogger(__name__)
+
 BLANKS = ["", "-", "(empty)", "NA", "N/A", "n/a", "#N/A", "NaN", "nan", "null", "NULL", "None"]
+_GAPS = "' \u00a0\u202f"  # between thousands
 _NUMBER = r"^[-+]?(\d+\.?\d*|\.\d+)([eE][-+]?\d+)?$"
 _PROTOCOLS = PROTOCOL_NUMBERS | {
     "ICMP6": ICMPV6, "ICMPV6": ICMPV6, "UNKNOWN_TRANSPORT": UNKNOWN_PROTOCOL, "2054": ARP,  # its EtherType
@@ -42,7 +46,9 @@ def decimal_mark(columns: Iterable[pa.Array], delimiter: str) -> str:
     proofs = {
         mark: len(cells.filter(pc.match_substring_regex(cells, pattern)))
         for mark, other in (".,", ",.")
-        for pattern in [rf"^[-+]?([\d{other} ]*[{mark}](\d\d?|\d{{4,}})|(0|\d[\d{other}]{{3,}})[{mark}]\d+)([eE].*)?$"]
+        for pattern in [
+            rf"^[-+]?([\d{other}{_GAPS}]*[{mark}](\d\d?|\d{{4,}})|(0|\d[\d{other}]{{3,}})[{mark}]\d+)([eE].*)?$"
+        ]
     }
     if any(proofs.values()):
         return max(proofs, key=proofs.__getitem__)
@@ -59,7 +65,7 @@ def numbers(cells: pa.Array, decimal: str = ".") -> np.ndarray:
             return cells.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
         except pa.ArrowInvalid:
             pass
-    separator = "[,' \u00a0\u202f]" if decimal == "." else "[.' \u00a0\u202f]"
+    separator = f"[,{_GAPS}]" if decimal == "." else f"[.{_GAPS}]"
     grouped = pc.match_substring_regex(cells, rf"^[-+]?[1-9]\d{{0,2}}({separator}\d{{3}})+([{decimal}]\d*)?$")
     if pc.any(grouped).as_py():
         cells = pc.if_else(grouped, pc.replace_substring_regex(cells, separator, ""), cells)
@@ -68,14 +74,22 @@ def numbers(cells: pa.Array, decimal: str = ".") -> np.ndarray:
     return readable.cast(pa.float64()).to_numpy(zero_copy_only=False, writable=True)
 
 
+def is_rounded(cells: pa.Array) -> np.ndarray:
+    """Epoch times as a spreadsheet shows them in a narrow column, such as 1.75E+09."""
+    return pc.match_substring_regex(cells, r"^\d([.,]\d{1,5})?E\+(09|1\d)$").to_numpy(zero_copy_only=False)
+
+
 def without_fraction(text: str) -> str:
-    """A program that holds every number as a float writes 6 as 6.0."""
-    return re.sub(r"^(\d+)[.,]0+$", r"\1", text)
+    """A program that holds every number as a float writes 6 as 6.0. But 40.000 may be thousands, so it stays."""
+    return re.sub(r"^(\d+)[.,](?:00?|0{4,})$|^([01])[.,]000$", r"\1\2", text)
 
 
 def is_attack(labels: pa.Array, normal_labels: Iterable[str]) -> np.ndarray:
-    normal = {label.casefold() for label in normal_labels}
-    return convert(labels, lambda text: without_fraction(text).casefold() not in normal, bool)
+    """For the studies' tables of features, in which every class but the normal one is an outlier."""
+    normal, (texts, index) = {label.casefold() for label in normal_labels}, distinct(labels)
+    others = [text for text in texts if without_fraction(text).casefold() not in normal]
+    log.info("these labels count as attacks: %s", ", ".join(repr(text[:30]) for text in sorted(others)[:50]))
+    return np.isin(texts, others)[index]
 
 
 def named_port(text: str) -> float:
@@ -87,7 +101,7 @@ def named_port(text: str) -> float:
 
 
 def protocol(text: str) -> float:
-    name = without_fraction(text).upper()
+    name = f"{float(text):g}" if re.fullmatch(_NUMBER, text) else without_fraction(text).upper()
     if text in BLANKS or name == "0":  # CICFlowMeter's 0 is anything but TCP and UDP
         return UNKNOWN_PROTOCOL
     if name in _PROTOCOLS:

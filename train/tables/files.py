@@ -1,14 +1,11 @@
 """Columns of text from a delimited or Parquet file. Knows nothing of flows."""
 
-import bz2
 import csv
-import gzip
+import io
 import logging
-import lzma
-import re
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
@@ -19,6 +16,9 @@ import pyarrow.compute as pc
 import pyarrow.csv
 import pyarrow.parquet
 
+from edge_agent.capture.conn import plain_name
+from edge_agent.capture.containers import unzipped
+from edge_agent.capture.refusals import NothingToRead, NotTraffic
 from edge_agent.errors import UserError
 
 log = logging.getLogger(__name__)
@@ -27,32 +27,29 @@ HEADER_LINES = 50  # the header must be among these
 HEADER_BYTES = 1 << 20
 
 
-def plain_name(name: str) -> str:
-    """A column name without the case, spaces and punctuation that exports disagree on."""
-    return re.sub(r"[\W_]+", "", name.casefold())
+class _Rewound(io.RawIOBase):
+    def __init__(self, stream: io.BufferedIOBase, head: bytes) -> None:
+        self._stream, self._head = stream, io.BytesIO(head)
+
+    def readable(self) -> bool:
+        return True
+
+    def readinto(self, buffer: Any) -> int:
+        data = self._head.read(len(buffer)) or self._stream.read1(len(buffer))
+        buffer[: len(data)] = data
+        return len(data)
 
 
-def _open_zip(path: Path) -> IO[bytes]:
-    with zipfile.ZipFile(path) as archive:
-        members = [m for m in archive.infolist() if not m.is_dir() and not re.search(r"(^|/)(\.|__MACOSX)", m.filename)]
-        if len(members) != 1:
-            raise UserError(f"{path} holds {len(members)} files; unpack it and name one table")
-        if members[0].flag_bits & 1:
-            raise UserError(f"{path} is encrypted; unpack it first")
-        return archive.open(members[0])
-
-
-_OPENERS: dict[str, Callable[[Path], Any]] = {
-    ".gz": gzip.open,
-    ".bz2": bz2.open,
-    ".xz": lzma.open,
-    ".zst": pa.input_stream,
-    ".zip": _open_zip,
-}
-
-
-def open_bytes(path: Path) -> IO[bytes]:
-    return _OPENERS.get(path.suffix.lower(), lambda plain: plain.open("rb"))(path)
+@contextmanager
+def open_bytes(path: Path) -> Iterator[IO[bytes]]:
+    """The one file in whatever holds it, unpacked."""
+    files = unzipped([path])
+    if any(file.name.endswith(("/xl/workbook.xml", "/mimetype")) for file in files):
+        raise UserError(f"{path} is a workbook; save its sheet as CSV")
+    if len(files) != 1:
+        raise UserError(f"{path} holds {len(files)} files; unpack it and name one table")
+    with files[0].open() as (stream, head):
+        yield io.BufferedReader(_Rewound(stream, head))
 
 
 @contextmanager
@@ -60,9 +57,8 @@ def reading(path: Path) -> Iterator[None]:
     """Turns whatever a missing or damaged file raises into one line."""
     try:
         yield
-    except (OSError, EOFError, ValueError, csv.Error, lzma.LZMAError, zlib.error, zipfile.BadZipFile,
-            NotImplementedError) as error:  # fmt: skip
-        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200]
+    except (OSError, EOFError, ValueError, csv.Error, zlib.error, zipfile.BadZipFile, NotImplementedError) as error:
+        cause = getattr(error, "strerror", None) or str(error).partition("\n")[0][:200] or "it is cut off"
         raise UserError(f"can't read {path}: {cause!r}; check that it is a whole CSV or Parquet table") from error
 
 
@@ -113,9 +109,9 @@ class TableFile:
             head = file.read(HEADER_BYTES).splitlines(keepends=True)[:HEADER_LINES]
         lines = [line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in head]
         if not any(line.strip() for line in lines):
-            raise UserError(f"{self.path} is empty; give a table with a header and rows")
+            raise NothingToRead(f"{self.path} is empty; give a table with a header and rows")
         if "\0" in lines[0]:
-            raise UserError(f"{self.path} is not UTF-8 text; save it as CSV in UTF-8, or as .parquet")
+            raise NotTraffic(f"{self.path} is not UTF-8 text; save it as CSV in UTF-8, or as .parquet")
         candidates = [(number, delimiter) for number in range(len(lines)) for delimiter in ",;\t|"]
         number, self.delimiter = max(candidates, key=lambda c: _count_names(_split(lines[c[0]], c[1])))
         names = [name.strip() for name in _split(lines[number], self.delimiter)]

@@ -8,13 +8,14 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
-import pyarrow as pa
 import pyarrow.compute as pc
 
-from edge_agent.capture.conn import flags_of
+from edge_agent.capture.conn import flags_of, header_bytes
 from edge_agent.flows.community_id import ICMP_ANSWERS
-from edge_agent.flows.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP, UDP
-from train.tables.cells import BLANKS, convert, distinct, is_blank
+from edge_agent.flows.record import ACK, FIN, ICMP, ICMPV6, PSH, RST, SYN, TCP
+from train.tables import labels
+from train.tables.cells import convert, is_blank
+from train.tables.mapping import PER_SECOND
 from train.tables.rows import Rows
 from train.tables.times import unswap_days
 
@@ -33,16 +34,29 @@ class Format:
     finish: Callable[[Rows], None] = lambda rows: None
     conventions: dict[str, object] = field(default_factory=dict)
     day_first: bool = False
+    is_12_hour: bool = False  # some of its versions write that clock without AM and PM
+    prepare: Callable[[Rows], None] = lambda rows: None  # once the ends and counts are read, but not the times
 
 
-def ip_header(rows: Rows) -> np.ndarray:
-    return np.where(rows.values["src_hi"] | rows.values["dest_hi"], 40, 20)
+def is_ipv6(rows: Rows) -> np.ndarray:
+    return (rows.values["src_hi"] | rows.values["dest_hi"]) != 0
 
 
-def transport_header(rows: Rows) -> np.ndarray:
-    """Its smallest size, in bytes."""
-    proto = rows.values["proto"]
-    return np.select([proto == TCP, np.isin(proto, (UDP, ICMP, ICMPV6))], [20, 8], 0)
+def smallest_headers(rows: Rows) -> np.ndarray:
+    return header_bytes(rows.values["proto"], is_ipv6(rows))
+
+
+def _is_rarely_under(rows: Rows, packet_bytes: np.ndarray) -> bool:
+    values = rows.values
+    too_small = np.any([values[f"{s}_bytes"] < values[f"{s}_packets"] * packet_bytes for s in SIDES], axis=0)
+    return bool((too_small & rows.usable).sum() <= rows.usable.sum() / 1000)
+
+
+def _take_as_frames(rows: Rows) -> None:
+    """On a tunnel, frames have no link header, which packets too small for one betray."""
+    framed = _is_rarely_under(rows, ETHERNET_HEADER + header_bytes(rows.values["proto"], np.zeros(1, bool)))
+    log.info("byte counts taken as %s; byte_layer overrides it", "Ethernet frames" if framed else "IP packets")
+    rows.conventions = rows.conventions.model_copy(update={"byte_layer": "ethernet" if framed else "ip"})
 
 
 def _set_icmp_ports(rows: Rows, kind: np.ndarray, code: np.ndarray) -> None:
@@ -66,28 +80,14 @@ def _finish_own(rows: Rows) -> None:
     if "icmp_type" in rows.cells:
         _set_icmp_ports(rows, np.where(is_blank(rows.cells["icmp_type"]), np.nan, kind), code)
     rows.values["continued"] = rows.whole("continued", rows.number("continued", 0), 2, "0 or 1")
+    rows.values["vlan"] = rows.whole("vlan", rows.number("vlan", 0), 4096, "a VLAN id")
 
 
-def _finish_zeek(rows: Rows) -> None:
+def _finish_ton_iot(rows: Rows) -> None:
     if "state" in rows.cells:
-        history = rows.cells.get("history", "")
-        both = pc.binary_join_element_wise(pc.ascii_upper(rows.cells["state"]), history, " ")
+        both = pc.binary_join_element_wise(rows.cells["state"], rows.cells.get("history", ""), " ")
         _set_tcp_flags(rows, convert(both, lambda text: flags_of(*text.split(" ", 1)), int))
-    # Zeek calls ICMPv6 "icmp" too.
-    rows.values["proto"][(rows.values["proto"] == ICMP) & (ip_header(rows) == 40)] = ICMPV6
-
-
-def _finish_iot23(rows: Rows) -> None:
-    """Its files join `tunnel_parents`, `label` and `detailed-label` with spaces, each release at another place."""
-    _finish_zeek(rows)
-    parts = [rows.cells[role] for role in ("label", "attack_class") if role in rows.cells]
-    if not parts and "joined_labels" in rows.cells:
-        parts = [pc.replace_substring_regex(rows.cells["joined_labels"], r"^\S+\s*", "")]
-    if "label" in rows.cells or "joined_labels" in rows.cells:
-        texts, index = distinct(pc.binary_join_element_wise(*parts, "  "))
-        words = [[word for word in map(str.strip, text.split("  ")) if word not in BLANKS] for text in texts]
-        rows.cells["label"] = pa.array(["".join(found[:1]) for found in words]).take(index)
-        rows.cells["attack_class"] = pa.array(["-".join(found[1:]) for found in words]).take(index)
+    rows.values["proto"][(rows.values["proto"] == ICMP) & is_ipv6(rows)] = ICMPV6  # Zeek calls both "icmp"
 
 
 def _argus_flags(state: str) -> tuple[int, int]:
@@ -112,13 +112,27 @@ def _finish_argus(rows: Rows) -> None:
     if "state" in rows.cells:
         _set_tcp_flags(rows, convert(rows.cells["state"], _argus_flags, int))
     _set_icmp_ports(rows, values["src_port"] % 256, values["src_port"] // 256)
-    if "byte_layer" not in rows.conventions.model_fields_set:
-        # Argus counts whole frames. On a tunnel they have no link header, which packets too small for one betray.
-        smallest = ETHERNET_HEADER + 20 + transport_header(rows)
-        too_small = np.any([values[f"{s}_bytes"] < values[f"{s}_packets"] * smallest for s in SIDES], axis=0)
-        bare = (too_small & rows.usable).sum() > rows.usable.sum() / 1000
-        log.info("Argus byte counts taken as %s; byte_layer overrides it", "IP packets" if bare else "Ethernet frames")
-        rows.conventions = rows.conventions.model_copy(update={"byte_layer": "ip" if bare else "ethernet"})
+    if "byte_layer" not in rows.set_by_user:
+        _take_as_frames(rows)
+
+
+def _prepare_cicflowmeter(rows: Rows) -> None:
+    """Its Python ports keep the columns, in lower case, but count whole frames, and the newer ones seconds."""
+    with np.errstate(all="ignore"):
+        packets = rows.values["src_packets"] + rows.values["dest_packets"]
+        per_second = rows.number("duration") * rows.number("packet_rate") / packets
+    per_second = per_second[np.isfinite(per_second) & (per_second > 0)]
+    is_spelled_as_port = rows.names["src_bytes"] == "totlen_fwd_pkts"
+    if len(per_second):
+        unit = min(PER_SECOND, key=lambda unit: abs(np.log(np.median(per_second) / PER_SECOND[unit])))
+    else:  # microseconds are whole numbers
+        unit = "s" if is_spelled_as_port and (rows.number("duration") % 1 > 0).any() else "us"
+    if unit != "us" and "duration_unit" not in rows.set_by_user:
+        log.info("durations taken as %s; duration_unit overrides it", unit)
+        rows.conventions = rows.conventions.model_copy(update={"duration_unit": unit})
+    is_port = (is_spelled_as_port or unit == "s") and _is_rarely_under(rows, smallest_headers(rows))
+    if is_port and "byte_layer" not in rows.set_by_user:
+        _take_as_frames(rows)
 
 
 def _finish_cicflowmeter(rows: Rows) -> None:
@@ -147,7 +161,7 @@ def _finish_cicflowmeter(rows: Rows) -> None:
 
 _COUNTS = ("src_packets", "dest_packets", "src_bytes", "dest_bytes")
 _ENDS = ("proto", "src_ip", "src_port", "dest_ip", "dest_port")
-_OWN_EXTRAS = ("icmp_type", "icmp_code", "src_flags", "dest_flags", "src_mac", "dest_mac", "continued")
+_OWN_EXTRAS = ("icmp_type", "icmp_code", "src_flags", "dest_flags", "src_mac", "dest_mac", "continued", "vlan")
 
 MAPPED = Format("mapped", {}, ("src_packets", "src_bytes"))
 FORMATS = [
@@ -182,36 +196,27 @@ FORMATS = [
             "dest_bytes": "Total Length of Bwd Packet|Total Length of Bwd Packets|TotLen Bwd Pkts",
             "src_headers": "Fwd Header Length|Fwd Header Len", "dest_headers": "Bwd Header Length|Bwd Header Len",
             "syn": "SYN Flag Count|SYN Flag Cnt", "fin": "FIN Flag Count|FIN Flag Cnt",
-            "rst": "RST Flag Count|RST Flag Cnt", "idle_max": "Idle Max",
+            "rst": "RST Flag Count|RST Flag Cnt", "idle_max": "Idle Max", "packet_rate": "Flow Packets/s|Flow Pkts/s",
             "label": "Label|Stage", "attack_class": "Activity",
         },
         ("duration", "dest_port", *_COUNTS),
         _finish_cicflowmeter,
         {"duration_unit": "us", "byte_layer": "payload"},
         day_first=True,
+        is_12_hour=True,
+        prepare=_prepare_cicflowmeter,
     ),
     Format(
-        "ToN_IoT",
-        {
-            "start": "ts", "duration": "duration", "proto": "proto", "state": "conn_state",
-            "src_ip": "src_ip", "src_port": "src_port", "dest_ip": "dst_ip", "dest_port": "dst_port",
-            "src_packets": "src_pkts", "dest_packets": "dst_pkts",
-            "src_bytes": "src_ip_bytes", "dest_bytes": "dst_ip_bytes", "label": "label", "attack_class": "type",
-        },
-        ("duration", *_ENDS, *_COUNTS),
-        _finish_zeek,
-    ),
-    Format(
-        "Zeek",
+        "ToN_IoT",  # Zeek's columns under other names; their own serve for a log that was saved as CSV or Parquet
         {
             "start": "ts", "duration": "duration", "proto": "proto", "state": "conn_state", "history": "history",
-            "src_ip": "id.orig_h", "src_port": "id.orig_p", "dest_ip": "id.resp_h", "dest_port": "id.resp_p",
-            "src_packets": "orig_pkts", "dest_packets": "resp_pkts",
-            "src_bytes": "orig_ip_bytes", "dest_bytes": "resp_ip_bytes",
-            "label": "label", "attack_class": "detailed-label|det_label",
-            "joined_labels": "tunnel_parents label detailed-label",
+            "src_ip": "src_ip|id.orig_h", "src_port": "src_port|id.orig_p",
+            "dest_ip": "dst_ip|id.resp_h", "dest_port": "dst_port|id.resp_p",
+            "src_packets": "src_pkts|orig_pkts", "dest_packets": "dst_pkts|resp_pkts",
+            "src_bytes": "src_ip_bytes|orig_ip_bytes", "dest_bytes": "dst_ip_bytes|resp_ip_bytes",
+            **labels.COLUMNS, "attack_class": "type|" + labels.COLUMNS["attack_class"],
         },
-        ("start", "duration", *_ENDS, *_COUNTS),
-        _finish_iot23,
+        ("duration", *_ENDS, *_COUNTS),
+        _finish_ton_iot,
     ),
 ]  # fmt: skip

@@ -20,8 +20,9 @@ class Conventions(BaseModel):
     byte_layer: Literal["ip", "ethernet", "payload"] = Field(default="ip", description="what the byte counts include")
     decimal: Literal[".", ","] | None = Field(default=None, description="decimal mark, if the numbers leave it open")
     normal_labels: tuple[str, ...] = Field(
-        default=NORMAL_LABELS, description="labels of normal rows; any other is an attack"
+        default=NORMAL_LABELS, description="labels of normal rows; if only these are given, the others are attacks"
     )
+    attack_labels: tuple[str, ...] = Field(default=(), description="labels of attacks, beside the well-known ones")
 
 
 class ColumnMapping(Conventions):
@@ -50,6 +51,9 @@ class ColumnMapping(Conventions):
 
     def columns(self) -> dict[str, str]:
         return self.model_dump(exclude=set(Conventions.model_fields), exclude_none=True)
+
+    def describes_a_table(self) -> bool:
+        return bool(self.src_packets and self.src_bytes)
 
     def conventions(self) -> dict[str, object]:
         """Only those that the user set, so that a format's own stay in force."""

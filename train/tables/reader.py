@@ -1,50 +1,75 @@
 """Any flow table to flow records and labels."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
 
+from edge_agent.capture.containers import File, read_head, unzipped
+from edge_agent.capture.zeek import AS_ZEEK_WRITES
 from edge_agent.errors import UserError
-from edge_agent.flows.record import ARP, FLOW, UNKNOWN_PROTOCOL
+from edge_agent.flows.record import FLOW, PROTOCOL_NAMES, UNKNOWN_PROTOCOL
 from train.tables import cells as parse
+from train.tables import labels
 from train.tables.files import TableFile
-from train.tables.formats import ETHERNET_HEADER, MAPPED, SIDES, Format, ip_header, transport_header
-from train.tables.mapping import PER_SECOND, ColumnMapping, Conventions
+from train.tables.formats import ETHERNET_HEADER, MAPPED, SIDES, Format, smallest_headers
+from train.tables.labels import NORMAL, UNLABELLED, Labels, read_labels
+from train.tables.mapping import PER_SECOND, ColumnMapping
 from train.tables.recognise import recognise
 from train.tables.rows import Rows
+from train.tables.zeek import read_logs, suits_a_log
 
 log = logging.getLogger(__name__)
 
-NORMAL = "normal"
-_CLASS_LENGTH = 60
 _LONGEST_FLOW = 10 * 365 * 86_400
 
 
 @dataclass(frozen=True)
 class LabelledFlows:
     flows: np.ndarray  # FLOW, sorted by `emitted`
-    attack: np.ndarray | None  # None if the table has no labels
-    classes: np.ndarray  # "normal", or the attack's name in lower case; "" if the table has no labels
+    attack: np.ndarray | None  # None if no flow is labelled
+    classes: np.ndarray  # "normal", the attack's name in lower case, or "" for an unlabelled flow
     rejected: dict[str, int]  # rows left out, by cause
     timed: bool  # False if the table has no times, and rows are numbered a second apart in file order
+    unknown_labels: dict[str, int] = field(default_factory=dict)  # the rows that each left unlabelled
+
+
+def labelled_flows(flows: np.ndarray, found: Labels, rejected: dict[str, int], timed: bool = True) -> LabelledFlows:
+    is_labelled = found.classes != UNLABELLED
+    attack = is_labelled & (found.classes != NORMAL) if is_labelled.any() else None
+    return LabelledFlows(flows, attack, found.classes, rejected, timed, found.unknown)
+
+
+def head_of(file: File) -> bytes:
+    with file.open() as (stream, head):
+        return read_head(stream, head, 4096)
 
 
 def read_table(path: Path, mapping: ColumnMapping | None = None) -> LabelledFlows:
-    table = TableFile(Path(path))
+    path, mapping = Path(path), mapping or ColumnMapping()
+    logs = [file for file in unzipped([path]) if AS_ZEEK_WRITES.search(head_of(file))] if suits_a_log(mapping) else []
     try:
-        return _read(table, mapping or ColumnMapping())
+        return _read_logs(path, logs, mapping) if logs else _read(TableFile(path), mapping)
     except UserError as error:
-        raise error if str(path) in str(error) else UserError(f"{path}: {error}") from None
+        raise error if str(path) in str(error) else type(error)(f"{path}: {error}") from None
+
+
+def _read_logs(path: Path, logs: list[File], mapping: ColumnMapping) -> LabelledFlows:
+    if mapping.describes_a_table():
+        log.warning("%s is a Zeek log, so it is read without the mapping", path)
+        mapping = ColumnMapping()
+    flows, columns, rejected = read_logs(logs, mapping)
+    order = np.argsort(flows["end"], kind="stable")
+    columns = {role: (texts, index[order]) for role, (texts, index) in columns.items()}
+    return labelled_flows(flows.take(order), read_labels(columns, len(flows), mapping, path), rejected)
 
 
 def _read(table: TableFile, mapping: ColumnMapping) -> LabelledFlows:
     form, positions = recognise(table, mapping)
-    describes_another = form is not MAPPED and mapping.src_packets and mapping.src_bytes
-    conventions = Conventions.model_validate(form.conventions | ({} if describes_another else mapping.conventions()))
+    chosen = {} if form is not MAPPED and mapping.describes_a_table() else mapping.conventions()
     names = {role: table.names[position] for role, position in positions.items()}
-    rows = Rows(table.read(positions), names, conventions, table.delimiter)
+    rows = Rows(table.read(positions), names, form.conventions, chosen, table.delimiter)
     if table.malformed:
         rows.rejected["the number of fields is not the header's"] = table.malformed
     if not rows.size:
@@ -52,10 +77,10 @@ def _read(table: TableFile, mapping: ColumnMapping) -> LabelledFlows:
 
     _read_ends(rows)
     _read_counts(rows)
+    form.prepare(rows)
     timed = _read_times(rows, form)
     form.finish(rows)
     _count_at_ip_layer(rows)
-    attack, classes = _read_labels(rows)
     _report(table.path, rows)
 
     order = np.flatnonzero(rows.usable)
@@ -73,13 +98,14 @@ def _read(table: TableFile, mapping: ColumnMapping) -> LabelledFlows:
         log.warning("%s has no times; its rows are numbered a second apart, so rates mean nothing", table.path)
     flows["emitted"] = flows["end"]
     log.info("%s: %d flows (%s table)", table.path, len(flows), form.name)
-    return LabelledFlows(flows, None if attack is None else attack[order], classes[order], rows.rejected, timed)
+    columns = {role: parse.distinct(rows.cells[role].take(order)) for role in labels.COLUMNS if role in rows.cells}
+    return labelled_flows(flows, read_labels(columns, len(flows), rows.conventions, table.path), rows.rejected, timed)
 
 
 def _read_ends(rows: Rows) -> None:
     cells, values = rows.cells, rows.values
     proto = parse.convert(cells["proto"], parse.protocol) if "proto" in cells else np.full(rows.size, UNKNOWN_PROTOCOL)
-    values["proto"] = rows.whole("proto", proto, ARP + 1, "an IP protocol or ARP")
+    values["proto"] = rows.whole("proto", proto, len(PROTOCOL_NAMES), "an IP protocol or ARP")
     for side in SIDES:
         found = np.zeros(rows.size, [("hi", "u8"), ("lo", "u8"), ("valid", "?")])
         if f"{side}_ip" in cells:
@@ -111,13 +137,15 @@ def _read_times(rows: Rows, form: Format) -> bool:
     """Whether the table has times. A duration is preferred to an end, which is often rounded to the second."""
     role = "duration" if "duration" in rows.cells else "end"
     # Zeek gives a one-packet flow no duration, and exports write that gap in many ways.
-    duration = rows.number("duration", blank=0) if form.name == "Zeek" else rows.amount("duration")
+    is_zeeks = "orig" in rows.names.get("src_ip", "").lower() and form is not MAPPED
+    duration = rows.number("duration", blank=0) if is_zeeks else rows.amount("duration")
     duration /= PER_SECOND[rows.conventions.duration_unit]
+    clock = form.day_first, form.is_12_hour
     if "start" in rows.cells:
-        start = rows.time("start", form.day_first)
-        end = rows.time("end", form.day_first) if role == "end" and role in rows.cells else start + duration
+        start = rows.time("start", *clock)
+        end = rows.time("end", *clock) if role == "end" and role in rows.cells else start + duration
     else:
-        end = rows.time("end", form.day_first) if "end" in rows.cells else duration
+        end = rows.time("end", *clock) if "end" in rows.cells else duration
         start = end - duration
     rows.reject(~((end >= start) & (end - start < _LONGEST_FLOW)), role, "gives no duration from 0 to 10 years")
     rows.values["start"], rows.values["end"] = start, end
@@ -127,31 +155,11 @@ def _read_times(rows: Rows, form: Format) -> bool:
 def _count_at_ip_layer(rows: Rows) -> None:
     if rows.conventions.byte_layer == "ip":
         return
-    per_packet = (
-        ip_header(rows) + transport_header(rows) if rows.conventions.byte_layer == "payload" else -ETHERNET_HEADER
-    )
+    per_packet = smallest_headers(rows) if rows.conventions.byte_layer == "payload" else -ETHERNET_HEADER
     for side in SIDES:
         rows.values[f"{side}_bytes"] = (
             rows.values[f"{side}_bytes"] + per_packet * rows.values[f"{side}_packets"]
         ).clip(0)
-
-
-def _read_labels(rows: Rows) -> tuple[np.ndarray | None, np.ndarray]:
-    roles = [r for r in ("label", "attack_class") if r in rows.cells and not parse.is_blank(rows.cells[r]).all()]
-    if not roles:
-        return None, np.full(rows.size, "")
-    normal = {label.casefold() for label in rows.conventions.normal_labels}
-    labels = rows.cells[roles[0]]
-    rows.reject(parse.is_blank(labels), roles[0], "is empty")
-    attack = parse.is_attack(labels, normal)
-    if attack[rows.usable].all() and rows.usable.any():
-        log.warning("no row is labelled %s, so all count as attacks; normal_labels changes that", sorted(normal))
-
-    def name(text: str) -> str:
-        unnamed = text in parse.BLANKS or parse.without_fraction(text).casefold() in ("1", "true", "yes", *normal)
-        return "attack" if unnamed else text.lower()[:_CLASS_LENGTH]
-
-    return attack, np.where(attack, parse.convert(rows.cells[roles[-1]], name, str), NORMAL)
 
 
 def _report(path: Path, rows: Rows) -> None:

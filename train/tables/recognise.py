@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Collection
 
+from edge_agent.capture.refusals import NotTraffic
 from edge_agent.errors import UserError
 from train.tables.files import TableFile
 from train.tables.formats import FORMATS, MAPPED, Format
@@ -50,7 +51,7 @@ def recognise(table: TableFile, mapping: ColumnMapping) -> tuple[Format, dict[st
         raise UserError(f"no column {absent}; correct [columns] to match the header: {_listing(table)}")
     if form is None:
         known = ", ".join(each.name for each in FORMATS)
-        raise UserError(
+        raise NotTraffic(
             f"the header ({_listing(table)}) is none of {known}; "
             "name its columns under [columns] in the config, at least src_packets and src_bytes"
         )

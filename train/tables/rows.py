@@ -7,18 +7,27 @@ import pyarrow.compute as pc
 from edge_agent.errors import UserError
 from train.tables import cells as parse
 from train.tables.mapping import PER_SECOND, Conventions
-from train.tables.times import parse_times
+from train.tables.times import parse_times, with_afternoons
 
 _YEAR_5000 = 1e11
-_NUMERIC = ("start", "end", "duration", "src_packets", "dest_packets", "src_bytes", "dest_bytes", "total_bytes")
+_NUMERIC = (
+    "start", "end", "duration", "src_packets", "dest_packets", "total_packets", "src_bytes", "dest_bytes",
+    "total_bytes", "src_port", "dest_port",
+)  # fmt: skip
+
+Settings = dict[str, object]
 
 
 class Rows:
-    def __init__(self, cells: dict[str, pa.Array], names: dict[str, str], conventions: Conventions, delimiter: str):
+    def __init__(
+        self, cells: dict[str, pa.Array], names: dict[str, str], usual: Settings, chosen: Settings, delimiter: str
+    ) -> None:
+        """`usual` are the format's conventions, and `chosen` the user's."""
         self.cells = cells
         self.names = names  # each role's column, as the file spells it
-        self.conventions = conventions
-        self.decimal = conventions.decimal or parse.decimal_mark((cells[r] for r in _NUMERIC if r in cells), delimiter)
+        self.conventions, self.set_by_user = Conventions.model_validate(usual | chosen), set(chosen)
+        numeric = (cells[role] for role in _NUMERIC if role in cells)
+        self.decimal = self.conventions.decimal or parse.decimal_mark(numeric, delimiter)
         self.size = len(next(iter(cells.values())))
         self.values: dict[str, np.ndarray] = {}  # by field of FLOW
         self.usable = np.ones(self.size, bool)
@@ -62,16 +71,19 @@ class Rows:
             ports[named] = parse.convert(self.cells[role].filter(named), parse.named_port)
         return self.whole(role, ports, 2**16, "a port")
 
-    def time(self, role: str, day_first: bool) -> np.ndarray:
+    def time(self, role: str, day_first: bool, is_12_hour: bool) -> np.ndarray:
         cells, pattern = self.cells[role], self.conventions.time_format
         if pattern or np.isnan(parse.numbers(cells[:: self.size // 100 + 1], self.decimal)).mean() > 0.5:
             times = parse_times(cells, pattern, day_first)
+            if not pattern:
+                times = with_afternoons(cells, times, is_12_hour)
         else:
             times = self.number(role) / PER_SECOND[self.conventions.time_unit]
+            self.reject(parse.is_rounded(cells), role, "has lost digits in a spreadsheet")
             if (times > _YEAR_5000).mean() > 0.5:
                 raise UserError(f"{self.names[role]!r} is too large for epoch seconds; set time_unit to ms, us or ns")
             # Seconds since a capture began start near 0; days since 1900 lie between 1990 and 2060.
-            if "time_unit" not in self.conventions.model_fields_set and ((times > 33e3) & (times < 58e3)).mean() > 0.9:
+            if "time_unit" not in self.set_by_user and ((times > 33e3) & (times < 58e3)).mean() > 0.9:
                 raise UserError(
                     f"{self.names[role]!r} seems to hold a spreadsheet's day numbers; "
                     "format it as dates, or set time_unit if it is seconds"

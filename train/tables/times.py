@@ -15,13 +15,14 @@ from train.tables.cells import distinct
 
 log = logging.getLogger(__name__)
 
-DAY = 86_400
+HOUR, DAY = 3600, 86_400
 _SAMPLES = 40
 # The time of day is cut off and read by itself, so only the few different dates need a pattern.
 _CLOCK = (
     r"(?i)^(?P<date>.*?)[ ,T]*(?P<hour>\d\d?):(?P<minute>[0-5]\d)(?::(?P<second>[0-6]\d(?:[.,]\d+)?))?"
     r"\s*(?P<half>[AP]M)?\s*(?:Z|UTC|GMT)?\s*(?:(?P<sign>[-+])(?P<zone_hour>\d\d):?(?P<zone_minute>\d\d)?)?$"
 )
+_MARKED = r"(?i)[AP]M|:\d\d\S* ?(Z|UTC|GMT|[-+]\d\d)"  # a half of the day, or a zone
 _SHORT_YEARS = [f"%{a}{mark}%{b}{mark}%y" for mark in "/.-" for a, b in ("dm", "md")] + ["%d-%b-%y"]
 
 
@@ -74,6 +75,36 @@ def parse_times(cells: pa.Array, pattern: str | None = None, day_first: bool = F
     zone = (number("zone_hour") * 60 + number("zone_minute")) * np.where(equals("sign", "-"), -1, 1)
     minutes = hour * 60 + number("minute") - zone
     return (_midnights(dates, day_first)[index] + minutes * 60 + number("second"))[encoded.indices.to_numpy()]
+
+
+def with_afternoons(cells: pa.Array, times: np.ndarray, is_12_hour: bool) -> np.ndarray:
+    """Finds a 12-hour clock that lacks AM and PM. It is mended if the format is known for it and the day allows."""
+    rows = np.flatnonzero(np.isfinite(times))
+    days, clock = np.divmod(times[rows], DAY)
+    if ((clock < HOUR) | (clock >= 13 * HOUR)).any() or pc.any(pc.match_substring_regex(cells, _MARKED)).as_py():
+        return times
+    mended = times.copy()
+    for day in np.unique(days):
+        own, ordered = clock[days == day], np.sort(clock[days == day])
+        if (own == ordered).all():
+            continue
+        # A working day leaves a gap from its last afternoon hour to its first morning hour, and hardly one at 1:00.
+        gap = np.diff(ordered).argmax()
+        if ordered[gap + 1] - ordered[gap] > 4 * (ordered[0] + 12 * HOUR - ordered[-1]):
+            mended[rows[(days == day) & (clock <= ordered[gap])]] += 12 * HOUR
+            is_clear = is_12_hour
+        elif (np.diff(own) < -10 * HOUR).any() and (np.diff(own) >= 0).mean() > 0.9:
+            is_clear = False
+        else:
+            continue
+        if not is_clear:
+            raise UserError(
+                f"the times, such as {cells[rows[days == day][own.argmin()]].as_py()!r}, seem to be on a 12-hour clock "
+                "that lacks AM and PM; export them again, or set time_format if they are right"
+            )
+    if moved := int((mended > times).sum()):
+        log.warning("the clock lacks AM and PM; took %d early times for the afternoon; time_format overrides it", moved)
+    return mended
 
 
 def unswap_days(times: np.ndarray, witness: np.ndarray) -> np.ndarray:
