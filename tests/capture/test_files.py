@@ -1,6 +1,7 @@
 import bz2
 import gzip
 import io
+import json
 import lzma
 import random
 import struct
@@ -281,3 +282,21 @@ def test_captures_joined_with_cat(pipe, caplog, piece):
 def test_a_capture_that_gives_nothing_is_an_error(read, content, cause):
     with pytest.raises(UserError, match=f"no packet of .* could be decoded.*{cause}"):
         read(content)
+
+
+def test_mutated_containers_are_read_or_refused_in_one_line(read):
+    rows, noise = [s.conn_row(number) for number in range(4)], random.Random(5)
+    wrapped = "\n".join(json.dumps({"message": json.dumps(row)}) for row in rows).encode()
+    contents = [s.pcap(packets(3)) + modified_pcap(packets(3)) + pcapng(packets(3)), s.conn_log(rows), wrapped]
+    files = [pack(content) for pack in (bytes, zipped, *COMPRESSORS.values()) for content in contents]
+    outcomes = set()
+    for content in files * 20:
+        mutated = bytearray(content)
+        for _ in range(noise.choice([1, 3])):
+            mutated[noise.randrange(len(mutated))] = noise.choice([*b'\0\xff\n\t"#{', noise.randrange(256)])
+        try:
+            outcomes.add(len(read(mutated)) > 0)
+        except UserError as error:
+            outcomes.add("refused")
+            assert "\n" not in str(error)
+    assert outcomes >= {True, "refused"}

@@ -10,6 +10,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import IO, Any
 
+import clevercsv
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -25,6 +26,7 @@ log = logging.getLogger(__name__)
 
 HEADER_LINES = 50  # the header must be among these
 HEADER_BYTES = 1 << 20
+_SNIFFED = 1 << 14  # characters
 
 
 class _Rewound(io.RawIOBase):
@@ -104,7 +106,7 @@ class TableFile:
         return {key: cells[wanted.index(position)] for key, position in positions.items()}
 
     def _find_header(self) -> list[str]:
-        """The line and the delimiter that give the most names, which passes over titles and Zeek's preamble."""
+        """The line with the most names, which passes over titles and Zeek's preamble."""
         with open_bytes(self.path) as file:
             head = file.read(HEADER_BYTES).splitlines(keepends=True)[:HEADER_LINES]
         lines = [line.decode("utf-8-sig", "replace").rstrip("\r\n") for line in head]
@@ -112,8 +114,9 @@ class TableFile:
             raise NothingToRead(f"{self.path} is empty; give a table with a header and rows")
         if "\0" in lines[0]:
             raise NotTraffic(f"{self.path} is not UTF-8 text; save it as CSV in UTF-8, or as .parquet")
-        candidates = [(number, delimiter) for number in range(len(lines)) for delimiter in ",;\t|"]
-        number, self.delimiter = max(candidates, key=lambda c: _count_names(_split(lines[c[0]], c[1])))
+        dialect = clevercsv.Sniffer().sniff("\n".join(lines).replace("\0", "")[:_SNIFFED], list(",;\t|"))
+        self.delimiter = (dialect and dialect.delimiter) or ","  # a single column has none
+        number = max(range(len(lines)), key=lambda number: _count_names(_split(lines[number], self.delimiter)))
         names = [name.strip() for name in _split(lines[number], self.delimiter)]
         while names and not names[-1]:
             names.pop()
