@@ -9,27 +9,29 @@ import socket
 import struct
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
 import numpy as np
 
-from edge_agent.capture import headers
+from edge_agent.capture import layers
 from edge_agent.capture.decode import BATCH, FRAME, first_layer
-from edge_agent.capture.octets import le16, le32, u8
+from edge_agent.capture.interfaces import ANY, index_of, is_running, names_in
+from edge_agent.capture.octets import be16, le16, le32, u8
 from edge_agent.compiled import kernel
 from edge_agent.errors import UserError
 
-SNAP_LENGTH = 256  # room for a tunnel's headers and those inside it
+SNAP_LENGTH = 1664  # a whole Ethernet frame, with room for a tunnel's headers around it
 DELAY = 0.25  # the longest that the kernel holds a packet back
 _BLOCK_SIZE, _BLOCKS = 1 << 17, 128  # a block holds fewer than BATCH frames
 RING_BYTES = _BLOCK_SIZE * _BLOCKS
 
-# From linux/if_packet.h, linux/if_arp.h and linux/sockios.h.
+# From linux/if_packet.h and linux/if_arp.h.
 _SOL_PACKET, _RX_RING, _STATISTICS, _VERSION, _TPACKET_V3, _ATTACH_FILTER = 263, 5, 6, 10, 2, 26
-_OUTGOING, _ETHER, _LOOPBACK, _RADIOTAP = 4, 1, 772, 803
-_GET_FLAGS, _RUNNING, _IGNORE_OUTGOING = 0x8913, 0x40, 23
+_OUTGOING, _ETHER, _LOOPBACK, _WIFI, _RADIOTAP = 4, 1, 772, 801, 803
+_ADD_MEMBERSHIP, _PROMISCUOUS, _IGNORE_OUTGOING, _ALL_PROTOCOLS = 1, 1, 23, 3
+_LOAD, _JUMP_IF_EQUAL, _RETURN, _INTERFACE_INDEX = 0x20, 0x15, 0x06, 0xFFFFF008  # linux/filter.h
 _VLAN_VALID = 0x10
 _RAW_IP = 101  # the link type of a tunnel, for which scapy has no class
 
@@ -49,15 +51,23 @@ def load_scapy() -> Any:
     return scapy.config.conf
 
 
+def _known_index(name: str) -> int:
+    if index := index_of(name):
+        return index
+    choices = ", ".join(name for _, name in socket.if_nameindex())
+    raise UserError(f"there is no interface {name!r}; choose one of {choices}")
+
+
+def _no_permission(interface: str) -> UserError:
+    return UserError(f"no permission to capture on {interface}; run as root, or as a service with CAP_NET_RAW")
+
+
 class SocketCapture:
     """Any system that scapy supports: one call a packet."""
 
-    def __init__(self, interface: str) -> None:
-        self.interface = interface
-        names = [name for _, name in socket.if_nameindex()]
-        if interface not in names:
-            raise UserError(f"there is no interface {interface!r}; choose one of {', '.join(names)}")
-        self._index = socket.if_nametoindex(interface)
+    def __init__(self, name: str) -> None:
+        self._index = _known_index(name)
+        self.interface = interface = socket.if_indextoname(self._index)  # scapy knows only its main name
         conf = load_scapy()
         from scapy.error import Scapy_Exception
         from scapy.layers.l2 import Ether
@@ -66,9 +76,7 @@ class SocketCapture:
         try:
             self._scapy: Any = conf.L2listen(iface=interface, promisc=True)
         except PermissionError as error:
-            raise UserError(
-                f"no permission to capture on {interface}; run as root, or as a service with CAP_NET_RAW"
-            ) from error
+            raise _no_permission(interface) from error
         except (OSError, ValueError, Scapy_Exception) as error:
             kind = LinkDownError if getattr(error, "errno", None) == errno.ENETDOWN else UserError
             raise kind(f"can't capture on {interface}: {error}; check that the interface is up") from error
@@ -85,7 +93,7 @@ class SocketCapture:
             _, frame, arrival = self._scapy.recv_raw()
             if frame:
                 kept = frame[:SNAP_LENGTH]
-                self._frames[count] = arrival or time.time(), len(data), len(kept), len(frame), self._link_layer, 0
+                self._frames[count] = arrival or time.time(), len(data), len(kept), len(frame), self._link_layer, 0, 0
                 data += kept
                 count += 1
         if count:
@@ -107,11 +115,13 @@ class SocketCapture:
 
 
 class RingCapture(SocketCapture):
-    def __init__(self, interface: str) -> None:
-        super().__init__(interface)
-        self._socket: socket.socket = self._scapy.ins
-        keep_headers = ctypes.create_string_buffer(struct.pack("HBBI", 6, 0, 0, SNAP_LENGTH))  # BPF: ret #k
-        self._socket.setsockopt(socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", 1, ctypes.addressof(keep_headers)))
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        self._start_ring(self._scapy.ins, None)
+
+    def _start_ring(self, source: socket.socket, indexes: Collection[int] | None) -> None:
+        self._socket = source
+        self._keep_only(indexes)
         self._socket.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
         request = (_BLOCK_SIZE, _BLOCKS, 2048, _BLOCK_SIZE // 2048 * _BLOCKS, int(DELAY * 400), 0, 0)
         self._socket.setsockopt(_SOL_PACKET, _RX_RING, struct.pack("7I", *request))
@@ -120,6 +130,17 @@ class RingCapture(SocketCapture):
         self._status = self._blocks.view(np.uint32)[:, 2]
         self._next = 0
         self.new_drops()  # forget those from before the ring
+
+    def _keep_only(self, indexes: Collection[int] | None) -> None:
+        """Has the kernel keep SNAP_LENGTH bytes of each frame of these interfaces, or of any."""
+        program = [(_RETURN, 0, 0, SNAP_LENGTH)]
+        if indexes is not None:
+            tests = [(_JUMP_IF_EQUAL, len(indexes) - at, 0, index) for at, index in enumerate(indexes)]
+            program = [(_LOAD, 0, 0, _INTERFACE_INDEX), *tests, (_RETURN, 0, 0, 0), *program]
+        code = ctypes.create_string_buffer(b"".join(struct.pack("HBBI", *line) for line in program))
+        self._socket.setsockopt(
+            socket.SOL_SOCKET, _ATTACH_FILTER, struct.pack("HP", len(program), ctypes.addressof(code))
+        )
 
     def read(self, timeout: float) -> Frames:
         if not self._status[self._next] & 1:
@@ -137,21 +158,65 @@ class RingCapture(SocketCapture):
         return struct.unpack("3I", self._socket.getsockopt(_SOL_PACKET, _STATISTICS, 12))[1]
 
     def is_up(self) -> bool:
-        import fcntl
-
-        try:
-            answer = fcntl.ioctl(self._socket, _GET_FLAGS, struct.pack("16s24x", self.interface.encode()))
-        except OSError:
-            return False
-        return bool(struct.unpack_from("H", answer, 16)[0] & _RUNNING)
+        return is_running(self._index, self._socket)
 
     def close(self) -> None:
         del self._blocks, self._status  # the last reference unmaps the ring
+        self._close_socket()
+
+    def _close_socket(self) -> None:
         super().close()
 
 
-def open_interface(name: str) -> SocketCapture:
-    return RingCapture(name) if sys.platform == "linux" and sys.byteorder == "little" else SocketCapture(name)
+class SharedRingCapture(RingCapture):
+    """Several interfaces in one ring, so that their packets stay in order. Each may come and go on its own."""
+
+    def __init__(self, names: list[str]) -> None:
+        self._is_any, self._frames = ANY in names, np.zeros(BATCH, FRAME)
+        self.members = {name: _known_index(name) for name in names if name != ANY}  # 0 while one is gone
+        try:  # scapy's sockets are bound to one interface for good
+            self._start_ring(socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(_ALL_PROTOCOLS)), [])
+        except PermissionError as error:
+            raise _no_permission(", ".join(names)) from error
+        self._admit(self.members.values())
+
+    def _indexes(self) -> list[int]:
+        return [index for index, _ in socket.if_nameindex()] if self._is_any else [*filter(None, self.members.values())]
+
+    def _admit(self, new: Iterable[int]) -> None:
+        for index in new:
+            with suppress(OSError):  # it has gone again
+                self._socket.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iHH8x", index, _PROMISCUOUS, 0))
+        self._keep_only(None if self._is_any else self._indexes())
+
+    def check_members(self) -> dict[str, str]:
+        """Takes in the interfaces that have been made anew. Returns what is wrong with each, or ""."""
+        known, self.members = self.members, {name: index_of(name) for name in self.members}
+        if known != self.members:
+            self._admit(set(self.members.values()) - {0, *known.values()})
+        return {
+            name: "" if is_running(index, self._socket) else "is down" if index else "has disappeared"
+            for name, index in self.members.items()
+        }
+
+    def exists(self) -> bool:
+        return True
+
+    def is_up(self) -> bool:
+        return any(is_running(index, self._socket) for index in self._indexes())
+
+    def _close_socket(self) -> None:
+        self._socket.close()
+
+
+def open_interface(given: str) -> SocketCapture:
+    """`given` is a name, "any", or several of these with commas between."""
+    names, has_ring = names_in(given), sys.platform == "linux" and sys.byteorder == "little"
+    if len(names) == 1 and names != [ANY]:
+        return RingCapture(names[0]) if has_ring else SocketCapture(names[0])
+    if not has_ring:
+        raise UserError(f"capturing on {given!r} needs Linux on a little-endian processor; name one interface")
+    return SharedRingCapture(names)
 
 
 @kernel
@@ -162,11 +227,14 @@ def index_block(block: np.ndarray, frames: np.ndarray) -> int:
         hardware, direction = le16(block, at + 56), u8(block, at + 58)
         if hardware != _LOOPBACK or direction != _OUTGOING:  # loopback shows each packet twice
             frame, link_at = frames[count], le16(block, at + 24)
-            frame["layer"], skip = headers.ETHERNET, 0
-            if hardware == _RADIOTAP:
-                frame["layer"] = headers.RADIOTAP
-            elif hardware != _ETHER and hardware != _LOOPBACK:
-                frame["layer"], skip = headers.RAW_IP, min(max(le16(block, at + 26) - link_at, 0), le32(block, at + 12))
+            frame["layer"], skip = layers.ETHERNET, 0
+            if _WIFI <= hardware <= _RADIOTAP:
+                frame["layer"] = (layers.WIFI, layers.PRISM, layers.RADIOTAP)[hardware - _WIFI]
+            elif hardware != _ETHER and hardware != _LOOPBACK:  # the kernel says what follows the link header
+                protocol = be16(block, at + 50)
+                frame["layer"] = protocol if protocol > _ALL_PROTOCOLS else layers.RAW_IP
+                skip = min(max(le16(block, at + 26) - link_at, 0), le32(block, at + 12))
+            frame["interface"] = le16(block, at + 52)
             frame["time"] = le32(block, at + 4) + le32(block, at + 8) * 1e-9
             frame["vlan"] = le32(block, at + 32) & 0xFFF if le32(block, at + 20) & _VLAN_VALID else 0
             frame["offset"] = at + link_at + skip

@@ -42,5 +42,10 @@ def le32(data: np.ndarray, at: int) -> int:
 
 
 @inlined
+def le64(data: np.ndarray, at: int) -> int:
+    return le32(data, at) | le32(data, at + 4) << 32
+
+
+@inlined
 def word(data: np.ndarray, at: int, big_endian: bool) -> int:
     return be32(data, at) if big_endian else le32(data, at)

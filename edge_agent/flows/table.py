@@ -5,7 +5,7 @@ oldest conversation is written out early: a record may be split, but no packet g
 lingers until its place is needed, so that a conversation that wakes up keeps its direction.
 
 Conversations that differ only in their VLAN stay apart. An untagged packet matches any, as some mirrors tag only one
-direction.
+direction, and the two directions of a routed conversation may each have a VLAN of their own.
 
 Time moves in whole seconds of traffic time, whatever the batching, so a file and a live link give the same records.
 """
@@ -16,6 +16,7 @@ import numpy as np
 
 from edge_agent.compiled import inlined, kernel, mix, signed
 from edge_agent.flows.community_id import is_one_way
+from edge_agent.flows.direction import began_with_server, is_answer
 from edge_agent.flows.record import ACK, ARP, ARP_REQUEST, FIN, FLOW, PACKET, RST, SYN, TCP, UDP, joined
 
 CAPACITY = 1 << 18
@@ -25,7 +26,9 @@ ACTIVE_TIMEOUT = 60.0
 BUSY_PACKETS = 200  # a conversation this busy gets a record after IDLE_TIMEOUT already
 UDP_MEMORY = 60.0  # a UDP conversation that is silent for longer starts anew
 CLOCK_JUMP = 120.0  # packets further back in time than this restart the clock
+MTU = 1500  # a longer TCP packet is taken to be several that the capturing host's network card merged
 
+_LEAST_SEGMENT = 536
 _WAYS = 8
 _ACTIVE = 1 << 31
 _WAY = np.dtype([("tag", "u4"), ("rank", "u4")])  # rank: _ACTIVE or not, then the sweep of its last use
@@ -40,6 +43,7 @@ class FlowTable:
         """`capacity` is a power of two, 8 or more."""
         self._ways = np.zeros(capacity, _WAY)
         self._entries = np.zeros(capacity, FLOW)
+        self._crossings = np.zeros(capacity, np.uint16)  # see _crosses_router
         self._active = np.zeros(capacity, np.int32)
         self._state = np.zeros(1, _STATE)
         self._out = np.zeros(8192, FLOW)
@@ -64,7 +68,9 @@ class FlowTable:
     def _run(self, packets: np.ndarray, now: float) -> Iterator[np.ndarray]:
         done = 0
         while done >= 0:
-            done = _count(packets, done, now, self._ways, self._entries, self._active, self._state, self._out)
+            done = _count(
+                packets, done, now, self._ways, self._entries, self._crossings, self._active, self._state, self._out
+            )
             if written := self._state["written"][0]:
                 yield joined([self._out[:written]])
 
@@ -76,6 +82,7 @@ def _count(
     now: float,
     ways: np.ndarray,
     entries: np.ndarray,
+    crossings: np.ndarray,
     active: np.ndarray,
     states: np.ndarray,
     out: np.ndarray,
@@ -93,7 +100,7 @@ def _count(
         if index < len(packets):
             if state["written"] == len(out):
                 return index
-            _add(packets[index], ways, entries, active, state, out)
+            _add(packets[index], ways, entries, crossings, active, state, out)
     return -1
 
 
@@ -133,7 +140,7 @@ def _is_due(flow: np.void, now: float) -> bool:
 @inlined
 def _write(entries: np.ndarray, slot: int, state: np.void, out: np.ndarray) -> None:
     flow = entries[slot]
-    if flow["proto"] == TCP and not flow["continued"] and _began_with_server(flow):
+    if flow["proto"] == TCP and not flow["continued"] and began_with_server(flow):
         _turn_around(flow)
     flow["emitted"] = state["next_sweep"]
     out[state["written"]] = flow
@@ -146,15 +153,6 @@ def _write(entries: np.ndarray, slot: int, state: np.void, out: np.ndarray) -> N
 def _clear_counts(flow: np.void) -> None:
     flow["src_packets"] = flow["dest_packets"] = flow["src_bytes"] = flow["dest_bytes"] = 0
     flow["src_flags"] = flow["dest_flags"] = 0
-
-
-@inlined
-def _began_with_server(flow: np.void) -> bool:
-    """For a connection whose handshake wasn't seen, the ports have to tell."""
-    if (flow["src_flags"] | flow["dest_flags"]) & SYN or flow["src_port"] >= flow["dest_port"]:
-        return False
-    answered = flow["dest_packets"] > 0 and flow["dest_flags"] & RST == 0
-    return answered or flow["src_port"] < 1024 or (flow["src_port"] < 10000 and flow["dest_port"] >= 32768)
 
 
 @inlined
@@ -203,13 +201,13 @@ def _starts_anew(flow: np.void, packet: np.void, side: int) -> bool:
 
 
 @inlined
-def _open(flow: np.void, packet: np.void) -> int:
+def _open(flow: np.void, packet: np.void, has_just_joined: bool) -> int:
     flow["src_hi"], flow["src_lo"], flow["src_port"] = packet["src_hi"], packet["src_lo"], packet["src_port"]
     flow["dest_hi"], flow["dest_lo"], flow["dest_port"] = packet["dest_hi"], packet["dest_lo"], packet["dest_port"]
     flow["src_mac"], flow["dest_mac"] = packet["src_mac"], packet["dest_mac"]
     flow["proto"], flow["vlan"], flow["continued"] = packet["proto"], packet["vlan"], False
     _clear_counts(flow)
-    if packet["proto"] == TCP and packet["flags"] & (SYN | ACK) == SYN | ACK:
+    if is_answer(packet, has_just_joined):
         _turn_around(flow)
         return -1
     return 1
@@ -250,20 +248,38 @@ def _find(packet: np.void, digest: np.uint64, ways: np.ndarray, entries: np.ndar
 
 
 @inlined
+def _crosses_router(flow: np.void, packet: np.void, side: int, crossing: np.ndarray) -> bool:
+    """Whether a packet on another VLAN is the flow's missing direction. `crossing[0]` remembers its VLAN and sender."""
+    sender = np.uint16(mix(packet["src_lo"] + np.uint64(packet["src_port"]), packet["vlan"])) | np.uint16(1)
+    is_first_word = (flow["src_packets"] if side > 0 else flow["dest_packets"]) == 0 and not flow["continued"]
+    if is_first_word and packet["proto"] < ARP:
+        crossing[0] = sender
+    return crossing[0] == sender
+
+
+@inlined
 def _add(
-    packet: np.void, ways: np.ndarray, entries: np.ndarray, active: np.ndarray, state: np.void, out: np.ndarray
+    packet: np.void,
+    ways: np.ndarray,
+    entries: np.ndarray,
+    crossings: np.ndarray,
+    active: np.ndarray,
+    state: np.void,
+    out: np.ndarray,
 ) -> None:
     digest = conversation_hash(packet)
     slot, side, tag = _find(packet, digest, ways, entries)
     if side and are_other_vlans(entries[slot]["vlan"], packet["vlan"]):
         # Its twins go to sets of their own, or a few cloned machine cells would fill this one.
-        slot, side, tag = _find(packet, mix(digest, packet["vlan"]), ways, entries)
+        twin = _find(packet, mix(digest, packet["vlan"]), ways, entries)
+        if twin[1] or not _crosses_router(entries[slot], packet, side, crossings[slot:]):
+            slot, side, tag = twin
     flow, is_active = entries[slot], ways[slot]["rank"] >= _ACTIVE
     if side == 0 or _starts_anew(flow, packet, side):
         if is_active:
             state["evicted"] += side == 0
             _write(entries, slot, state, out)
-        side = _open(flow, packet)
+        side = _open(flow, packet, side == 0 and state["sweeps"] < IDLE_TIMEOUT)
     if not is_active:
         active[state["active"]] = slot
         state["active"] += 1
@@ -272,18 +288,32 @@ def _add(
 
 
 @inlined
+def _as_on_the_wire(packet: np.void) -> tuple[int, int]:
+    """The packets and bytes that this one stands for. How much offload merges changes with the host's load."""
+    size, payload = signed(packet["bytes"]), signed(packet["payload_wire_size"])
+    if size <= MTU or packet["proto"] != TCP:
+        return 1, size
+    headers = size - payload
+    more = max(payload - 1, 0) // max(MTU - headers, _LEAST_SEGMENT)
+    return 1 + more, size + more * headers
+
+
+@inlined
 def _tally(flow: np.void, packet: np.void, side: int) -> None:
     if flow["src_packets"] + flow["dest_packets"] == 0:
         flow["start"] = flow["end"] = packet["time"]
     flow["start"], flow["end"] = min(flow["start"], packet["time"]), max(flow["end"], packet["time"])
-    flow["vlan"] = max(flow["vlan"], packet["vlan"])
+    if flow["vlan"] == 0:
+        flow["vlan"] = packet["vlan"]
+    count, size = _as_on_the_wire(packet)
+    flags = 0 if packet["proto"] == UDP else packet["flags"]
     if side > 0:
         flow["src_mac"] = packet["src_mac"]
-        flow["src_packets"] += 1
-        flow["src_bytes"] += packet["bytes"]
-        flow["src_flags"] |= packet["flags"]
+        flow["src_packets"] += count
+        flow["src_bytes"] += size
+        flow["src_flags"] |= flags
     else:
         flow["dest_mac"] = packet["src_mac"]
-        flow["dest_packets"] += 1
-        flow["dest_bytes"] += packet["bytes"]
-        flow["dest_flags"] |= packet["flags"]
+        flow["dest_packets"] += count
+        flow["dest_bytes"] += size
+        flow["dest_flags"] |= flags

@@ -10,14 +10,15 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from edge_agent.capture.decode import Decoder
-from edge_agent.capture.live import DELAY, LinkDownError, SocketCapture, open_interface
+from edge_agent.capture.legibility import Legibility
+from edge_agent.capture.live import DELAY, LinkDownError, SharedRingCapture, SocketCapture, open_interface
 from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
 
 TABLE_FLOWS = 1 << 17  # half a file's, which leaves room for a refit within 300 MB
 MAX_WAITING_FLOWS = 100_000
-SILENCE_SECONDS = 900.0  # without a single packet for this long, the sensor is taken to be blind
+SILENCE_SECONDS = 900.0  # without a single readable packet for this long, the sensor is taken to be blind
 _CLOCK_STEP = 3.0
 _NO_FLOWS = np.zeros(0, FLOW)
 
@@ -42,6 +43,10 @@ class Batch(NamedTuple):
     notice: Notice | None = None
 
 
+def _silence(what: str) -> str:
+    return f"has carried no {what} for {SILENCE_SECONDS / 60:.0f} minutes"
+
+
 class Tap:
     def __init__(
         self, interface: str, opener: Callable[[str], SocketCapture] = open_interface, clock: Clock = time
@@ -54,6 +59,9 @@ class Tap:
         self.kernel_drops = self.skipped_flows = 0
         self.blindness = ""  # why nothing is seen, if so
         self.beat = self._heard_at = clock.monotonic()  # of the thread's last round
+        self._legibility = Legibility(self.decoder, self.beat)
+        self._member_faults: dict[str, str] = {}  # where there are several interfaces
+        self._members_heard_at: dict[int, float] = {}
         self._offset = clock.time() - self.beat
         self._checked_at = self._stepped_at = -np.inf
         self._step = 0.0
@@ -142,6 +150,8 @@ class Tap:
             for data, frames in self._capture.read(timeout):
                 self._follow_clock()
                 self._heard_at = self.clock.monotonic()
+                if isinstance(self._capture, SharedRingCapture):
+                    self._members_heard_at |= dict.fromkeys(np.unique(frames["interface"]).tolist(), self._heard_at)
                 if self._heard_at - self._stepped_at < _CLOCK_STEP:  # some were stamped before the step
                     age = self._now() - frames["time"]
                     frames["time"] += self._step * (np.abs(age - self._step) < np.abs(age))
@@ -184,13 +194,37 @@ class Tap:
                 blindness = "is down"
             except (UserError, OSError):
                 blindness = "has disappeared"
+        if isinstance(self._capture, SharedRingCapture):
+            self._check_members(self._capture)
+        if unread := self._legibility.check(self.beat):
+            self._tell(
+                Notice(
+                    "undecoded", f"Most packets on {self.interface} can't be read, so they aren't watched: {unread}."
+                )
+            )
         if self._capture and not self._capture.is_up():
             blindness = "is down"
         elif self._capture and self.beat - self._heard_at > SILENCE_SECONDS:
-            blindness = f"has carried no packet for {SILENCE_SECONDS / 60:.0f} minutes"
+            blindness = _silence("packet")
+        elif self._capture and self.beat - self._legibility.read_at > SILENCE_SECONDS:
+            blindness = _silence("readable packet")
         if blindness != self.blindness:
             self.blindness = blindness
             if blindness:
                 self._tell(Notice("blind", f"Interface {self.interface} {blindness}, so nothing is watched."))
             else:
                 self._tell(Notice("recovered", f"Interface {self.interface} is back."))
+
+    def _check_members(self, capture: SharedRingCapture) -> None:
+        faults = capture.check_members()
+        indexes = {name: index & 0xFFFF for name, index in capture.members.items()}  # as frames have them
+        self._members_heard_at = {index: self._members_heard_at.get(index, self.beat) for index in indexes.values()}
+        for name, fault in faults.items():
+            if not fault and self.beat - self._members_heard_at[indexes[name]] > SILENCE_SECONDS:
+                fault = _silence("packet")
+            if fault != self._member_faults.get(name, ""):
+                self._member_faults[name] = fault
+                if fault:
+                    self._tell(Notice("blind", f"Interface {name} {fault}, so it isn't watched."))
+                else:
+                    self._tell(Notice("recovered", f"Interface {name} is back."))

@@ -18,8 +18,8 @@ from edge_agent.compiled import kernel
 from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
 from edge_agent.flows.csv import FLOWS_HEADER, flow_rows
-from edge_agent.flows.record import LAST_TIME
-from edge_agent.flows.table import FlowTable
+from edge_agent.flows.record import LAST_TIME, TCP
+from edge_agent.flows.table import MTU, FlowTable
 from tests.capture import samples as s
 
 # Extremes, and bytes that select a protocol or a length.
@@ -55,6 +55,14 @@ def consume(batches, activity, totals):
             totals[unit] += int(flows[f"src_{unit}"].sum()) + int(flows[f"dest_{unit}"].sum())
 
 
+def on_the_wire(packets):
+    size, payload = packets["bytes"].astype(int), packets["payload_wire_size"].astype(int)
+    segments = np.maximum(-(-payload // np.maximum(MTU - (size - payload), 536)), 1)
+    more = (segments - 1) * ((packets["proto"] == TCP) & (size > MTU))
+    totals = {"packets": (1 + more).sum(), "bytes": (size + more * (size - payload)).sum(), "decoded": len(packets)}
+    return {name: int(total) for name, total in totals.items()}
+
+
 def fuzz_packets(count, random):
     cases = s.every_frame()
     decoder, table, activity, totals = Decoder(), FlowTable(1024), Activity(256), Counter()
@@ -69,11 +77,14 @@ def fuzz_packets(count, random):
         frames["time"][random.integers(0, BATCH, 3)] = random.choice([0, LAST_TIME, random.uniform(0, LAST_TIME)], 3)
         frames["wire_size"][random.integers(0, BATCH, 400)] = random.choice([0, 2**31, 2**32 - 1], 400)
         packets = decoder.decode(data, frames)
-        decoded.update(packets=len(packets), bytes=int(packets["bytes"].sum()))
+        assert (packets["payload_at"] + packets["payload_size"] <= len(data)).all()
+        decoded.update(on_the_wire(packets))
         consume(table.add(packets), activity, totals)
     consume(table.flush(), activity, totals)
     assert (totals["packets"], totals["bytes"]) == (decoded["packets"], decoded["bytes"])
-    assert totals["packets"] + sum(decoder.undecoded.values()) == decoder.frames
+    missing = decoder.frames - decoded["decoded"] - sum(decoder.undecoded.values())  # copies, and tunnels' pieces
+    assert 0 <= missing < decoder.frames / 50
+    assert decoder.unopened
     return {"frames": decoder.frames, "evicted": table.evicted, "undecoded": decoder.undecoded, **totals}
 
 

@@ -52,6 +52,20 @@ def wrapped(packet):
     tunnel, address = Ether(src=STATION, dst=STATION) / OUTER, bytes.fromhex(MAC_A.replace(":", ""))
     qos = _wifi(1, STATION, MAC_A, MAC_B, subtype=8) / Dot11QoS()
     option = GeneveOptions(length=1, data=b"1234")
+    station = qos / snap
+    swapped, typed = bytes(station)[1::-1] + bytes(station)[2:], Raw(struct.pack(">H", kind)) / inner
+    outer, hexed = Ether(src=STATION, dst=STATION), bytes.fromhex
+
+    def over_udp(port, header, content, link=tunnel):
+        return 1, link / UDP(sport=45000, dport=port) / hexed(header) / content
+
+    def nflog(order):
+        fields = [(1, struct.pack(">HH", kind, 0)), (10, b"drop\0"), (8, hexed("00060000") + address + bytes(2))]
+        fields.append((9, bytes(inner)))
+        parts = (struct.pack(order + "HH", 4 + len(v), t) + v + bytes(-len(v) % 4) for t, v in fields)
+        return 239, bytes([2 if is_v4 else 10, 0, 0, 5]) + b"".join(parts)
+
+    routed = ether() / OUTER
     cases = {
         "ethernet": (1, framed),
         "ethernet padded": (1, framed / bytes(20)),
@@ -78,6 +92,47 @@ def wrapped(packet):
         "erspan 3 long": (1, tunnel / GRE(proto=0x22EB) / ERSPAN_III(o=1) / ERSPAN_PlatformSpecific() / framed),
         "vxlan": (1, tunnel / UDP(sport=5, dport=4789) / VXLAN(flags=8) / framed),
         "geneve": (1, tunnel / UDP(sport=5, dport=6081) / GENEVE(proto=0x6558, options=[option]) / framed),
+        "vxlan linux": over_udp(8472, "08000000 00000100", framed),
+        "vxlan gpe": over_udp(4790, f"0c00000{1 if is_v4 else 2} 00000100", inner, routed),
+        "mpls in udp": over_udp(6635, "00010140", inner, routed),
+        "tzsp": over_udp(37008, "01000001 01", framed),
+        "tzsp tags": over_udp(37008, "01000001 00 290200aa 0a0101 01", framed),
+        "tzsp wifi": over_udp(37008, "01000012 01", station),
+        "hp erm": over_udp(7932, "00" * 12, framed),
+        "capwap": over_udp(5247, "00104200 00000000", framed),
+        "capwap wifi": over_udp(5247, "00204310 00000000 06020000 00000c00", station),
+        "capwap cisco": over_udp(5247, "00104300 00000000", swapped),
+        "capwap back": (1, tunnel / UDP(sport=5247, dport=45000) / hexed("00104200 00000000") / framed),
+        "gtp": over_udp(2152, f"30ff{len(inner):04x} 00000007", inner, routed),
+        "gtp sequence": over_udp(2152, f"32ff{len(inner) + 4:04x} 00000007 00010085", inner, routed),
+        "gtp extension": over_udp(2152, f"34ff{len(inner) + 8:04x} 00000007 00000085 01100900", inner, routed),
+        "l2tp": over_udp(1701, "0002 00010001 ff03", Raw(ppp) / inner, routed),
+        "l2tp options": over_udp(1701, f"4a02 {len(inner) + 18:04x} 00010001 00000000 0002aaaa", ppp / inner, routed),
+        "l2tp 3": over_udp(1701, "00030000 00000009", framed),
+        "l2tp 3 cookie": (1, outer / IP(proto=115, src=B, dst=A) / hexed("00000009 0123456789abcdef") / framed),
+        "aruba": (1, tunnel / GRE(proto=0x8200) / station),
+        "aruba decrypted": (1, tunnel / GRE(proto=0x8310) / _wifi(0x41, STATION, MAC_A, MAC_B) / snap),
+        "aruba wired": (1, tunnel / GRE(proto=0, key_present=1) / framed),
+        "eoip": (1, tunnel / GRE(proto=0x6400, key_present=1) / framed),
+        "hsr": (1, ether(type=0x892F) / hexed("002e 081c") / typed),
+        "r-tag": (1, ether(type=0xF1C1) / hexed("0000 0009") / typed),
+        "vn-tag": (1, ether(type=0x8926) / hexed("0000 0007 8100 0005") / typed),
+        "e-tag": (1, ether(type=0x893F) / hexed("0000 0007 0000") / typed),
+        "cisco metadata": (1, ether(type=0x8909) / hexed("0101 0001 0010") / typed),
+        "fabricpath": (1, Ether(src=STATION, dst=STATION, type=0x8903) / hexed("0060") / framed),
+        "pbb": (1, outer / Dot1AD(type=0x88E7) / hexed("00000009") / framed),
+        "macsec": (1, ether(type=0x88E5) / hexed("0000 00000001") / typed / bytes(16)),
+        "macsec channel": (1, ether(type=0x88E5) / hexed("2000 00000001 02000000000a0001") / typed / bytes(16)),
+        "pseudowire without control word": (1, ether(type=0x8847) / MPLS(s=1) / framed),
+        "ppi": (192, Raw(struct.pack("<HHI", 0, 8, 1)) / framed),
+        "ppi wifi": (192, Raw(struct.pack("<HHIHH4x", 0, 16, 105, 30000, 4)) / station),
+        "pktap": (258, Raw(struct.pack("<3I96x", 108, 1, 1)) / framed),
+        "prism": (119, Raw(struct.pack("<II136x", 0x44, 144)) / station),
+        "avs": (163, Raw(struct.pack(">II56x", 0x80211001, 64)) / station),
+        "cooked nflog": nflog("<"),
+        "cooked nflog big-endian": nflog(">"),
+        "bare pflog": (117, Raw(struct.pack("BB62x", 61, 2 if is_v4 else 24)) / inner),
+        "bare cisco hdlc": (104, Raw(hexed("0f00")) / typed),
         "wifi": (105, _wifi(0, MAC_B, MAC_A, STATION) / snap),
         "wifi from network": (105, _wifi(2, MAC_B, STATION, MAC_A) / snap),
         "wifi bridge": (105, _wifi(3, STATION, STATION, MAC_B, MAC_A) / snap),
@@ -109,19 +164,22 @@ PAYLOADS = {  # the packet, then its protocol, ports and flags
     "ospf": (IP(src=A, dst=B, proto=89) / b"12345678", (89, 0, 0, 0)),
 }
 WHO_HAS = bytes(ether() / ARP(hwsrc=MAC_A, psrc=A, pdst=B))
+CYCLIC = bytes(ether(type=0x8892) / bytes(46))
 
 
 def every_frame():
     """(link type, frame) pairs that reach every branch of the decoder."""
     packets = [packet for packet, _ in PAYLOADS.values()] + fragment(V4 / DATAGRAM / bytes(40), 24)
+    packets += fragment(OUTER / GRE(proto=0x6558) / ether() / V4 / SEGMENT / bytes(40), 64)
     carried = [case for packet in packets[:2] for case in wrapped(packet).values()]
-    return carried + [(1, bytes(ether() / packet)) for packet in packets] + [(1, WHO_HAS)]
+    return carried + [(1, bytes(ether() / packet)) for packet in packets] + [(1, WHO_HAS), (1, CYCLIC)]
 
 
 def batch(cases):
     """The decoder's arguments for (link type, frame) pairs."""
     frames = np.zeros(len(cases), FRAME)
     frames["size"] = frames["wire_size"] = sizes = [len(frame) for _, frame in cases]
+    frames["time"] = np.arange(len(cases)) / 8  # so that like frames aren't a mirror's copies
     frames["offset"], frames["layer"] = np.cumsum(sizes) - sizes, [first_layer(link) for link, _ in cases]
     return np.frombuffer(b"".join(frame for _, frame in cases), np.uint8).copy(), frames
 

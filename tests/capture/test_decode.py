@@ -2,10 +2,12 @@ import struct
 
 import numpy as np
 import pytest
+from scapy.contrib.mpls import MPLS
 from scapy.layers.dot11 import Dot11
 from scapy.layers.inet import IP, TCP, UDP, fragment
 from scapy.layers.inet6 import IPv6, IPv6ExtHdrFragment, fragment6
-from scapy.layers.l2 import GRE, Dot1Q
+from scapy.layers.l2 import GRE, Dot1Q, Ether
+from scapy.packet import Raw
 
 from edge_agent.capture.decode import FRAME, Decoder
 from edge_agent.capture.live import index_block
@@ -74,6 +76,64 @@ def test_a_tunnel_that_cannot_be_read_counts_as_its_outer_packet():
     assert [facts(packet)[:4] for packet in decoded(tunnels, 101)] == [(s.A, s.B, 64, 47), (s.A, s.B, 40, 17)]
 
 
+def test_an_unread_tunnel_is_named_and_keeps_its_own_mac_addresses():
+    outer = Ether(src=s.STATION, dst=s.STATION) / s.OUTER
+    frames = [
+        outer / UDP(sport=5, dport=4789) / b"\x08" / bytes(7) / s.ether(type=0x88A4) / bytes(40),
+        outer / GRE(proto=0x2000) / bytes(40),
+        outer / UDP(sport=5, dport=5247) / b"\x01" / bytes(40),
+        outer / UDP(sport=5, dport=37008) / b"no tunnel at all",
+        outer / GRE(proto=0),
+    ]
+    decoder = Decoder()
+    packets = decoder.decode(*s.batch([(1, bytes(frame)) for frame in frames]))
+    assert [mac_text(mac) for mac in packets["src_mac"]] == [s.STATION] * 5
+    assert not decoder.undecoded
+    assert decoder.unopened == {
+        "neither IP nor ARP (EtherType 0x88a4) inside VXLAN": 1,
+        "neither IP nor ARP (EtherType 0x2000) inside GRE": 1,
+        "encrypted CAPWAP": 1,
+    }
+
+
+def test_any_number_of_unknown_types_fits_one_line():
+    decoder = Decoder()
+    kinds = [0x88A4] * 9 + list(range(0x3000, 0x3800))
+    decoder.decode(*s.batch([(1, bytes(12) + struct.pack(">H40x", kind)) for kind in kinds]))
+    assert len(decoder.undecoded) <= 7 and sum(decoder.undecoded.values()) == len(kinds)
+    assert decoder.undecoded["neither IP nor ARP (EtherType 0x88a4)"] == 9
+
+
+@pytest.mark.parametrize("mac", ["00:1b:1b:00:00:01", "45:00:00:2d:00:01", "60:00:00:00:00:01", "f0:00:00:00:00:01"])
+@pytest.mark.parametrize("control_word", [b"", bytes(4)])
+@pytest.mark.parametrize("tag", [Raw(b"\x08\x00"), Raw(b"\x81\x00\x00\x05\x08\x00")])
+def test_a_pseudowire_is_read_whatever_its_first_mac_address_looks_like(mac, control_word, tag):
+    inner = bytes(Ether(src=s.MAC_A, dst=mac))[:12] / tag / s.V4 / s.SEGMENT
+    (packet,) = decoded([s.ether(type=0x8847) / MPLS(s=1) / (control_word + bytes(inner))])
+    assert (mac_text(packet["dest_mac"]), packet["dest_port"]) == (mac, 502)
+
+
+@pytest.mark.parametrize("tunnel", [GRE(proto=0x88BE), UDP(sport=5, dport=37008) / b"\1\0\0\1\1"])
+@pytest.mark.parametrize("version", [4, 6])
+def test_a_fragmented_mirror_packet_counts_once_as_its_content(tunnel, version):
+    def pieces(number):
+        content = tunnel / bytes(s.ether() / s.V4 / TCP(seq=number, dport=502) / bytes(range(146)) / bytes(1314))
+        if version == 4:
+            return fragment(IP(src=s.B, dst=s.A, id=number) / content, 600)
+        return fragment6(s.V6 / IPv6ExtHdrFragment(id=number) / content, 650)
+
+    frames = [*pieces(1), *reversed(pieces(2))]
+    assert decoded(frames, 101)[["sequence", "bytes", "dest_port"]].tolist() == [(1, 1500, 502), (2, 1500, 502)]
+    for payload, wire_size in payloads((101, frame) for frame in frames):
+        assert payload.startswith(bytes(range(146))) and len(payload) < wire_size == 1460
+
+
+def test_capwap_splits_frames_itself():
+    frame, outer = bytes(s.ether() / s.V4 / s.SEGMENT / bytes(99)), s.OUTER / UDP(sport=5, dport=5247)
+    first, last = bytes.fromhex("00104280 00070000") + frame[:80], bytes.fromhex("001042c0 00070050") + frame[80:]
+    assert decoded([outer / first, outer / last], 101)[["bytes", "dest_port"]].tolist() == [(144, 502)]
+
+
 def test_what_is_not_decoded_is_counted_by_cause():
     nested = s.ether()
     for _ in range(30):
@@ -83,16 +143,18 @@ def test_what_is_not_decoded_is_counted_by_cause():
         (1, s.WHO_HAS[:30]),
         (1, s.ether() / IP(src=s.A, dst=s.B, ihl=2)),
         (1, nested / s.V4),
-        (1, s.ether(type=0x88F7) / bytes(40)),
+        (1, s.ether(type=0x88A4) / bytes(40)),
+        (1, s.ether(type=0x88E5) / b"\x2c" / bytes(40)),
         (147, bytes(60)),
         (105, Dot11(type=2, FCfield=0x41) / bytes(40)),
         (1, s.WHO_HAS),
     ]
     decoder = Decoder()
     assert len(decoder.decode(*s.batch([(link, bytes(frame)) for link, frame in cases]))) == 1
-    assert decoder.frames == 8
+    assert decoder.frames == 9
     assert decoder.undecoded == {
-        "cut short": 2, "malformed": 2, "neither IP nor ARP": 1, "of an unsupported link type": 1, "encrypted Wi-Fi": 1,
+        "cut short": 2, "malformed": 2, "neither IP nor ARP (EtherType 0x88a4)": 1,
+        "of the unsupported link type 147": 1, "encrypted Wi-Fi": 1, "encrypted MACsec": 1,
     }  # fmt: skip
 
 

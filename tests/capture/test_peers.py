@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import math
 import shutil
 import subprocess
 from collections import Counter
@@ -52,11 +53,25 @@ def innermost(packet):
     return {field.get("name"): field.get("show") for field in reversed(fields)}
 
 
+def without_copies(packets):
+    """Leaves out the IP packets that repeat one from the same sender within 5 ms."""
+    compared = ("src", "dst", "id", "len", "checksum", "frag_offset", "offset", "seq_raw", "ack_raw", "fin", "type")
+    seen, time = {}, 0.0
+    for packet in packets:
+        time = float(packet.find("proto/field[@name='timestamp']").get("value")) or time  # a simple block has none
+        if fields := innermost(packet):
+            key = frozenset(item for item in fields.items() if item[0].rpartition(".")[2] in compared)
+            key |= {field.get("show") for field in packet.iter("field") if field.get("name") == "eth.src"}
+            if "arp.opcode" in fields or abs(time - seen.get(key, -1)) > 0.005:
+                yield fields
+            seen[key] = time
+
+
 def tsharks(path):
-    options = ["-o", "ip.defragment:FALSE", "-o", "ipv6.defragment:FALSE", "-J", "ip ipv6 arp tcp udp sctp"]
+    options = ["-o", "ip.defragment:FALSE", "-o", "ipv6.defragment:FALSE", "-J", "eth ip ipv6 arp tcp udp sctp icmpv6"]
     pdml = subprocess.run(["tshark", "-nr", path, "-T", "pdml", *options], capture_output=True, check=True).stdout
     totals, first_pieces = Counter(), {}
-    for f in filter(None, map(innermost, ElementTree.fromstring(pdml))):
+    for f in without_copies(ElementTree.fromstring(pdml)):
         if f.get("arp.opcode") == "3":  # RARP is reported as undecoded
             continue
         if "arp.opcode" in f:
@@ -71,13 +86,19 @@ def tsharks(path):
         if f"{name}.srcport" in f:
             first_pieces[datagram] = f[f"{name}.srcport"], f[f"{name}.dstport"]
         ports = first_pieces.get(datagram, (0, 0))
-        add(totals, proto, (source, ports[0]), (destination, ports[1]), 1, size)
+        headers = int(size) - int(f.get("tcp.len", 0))
+        count = (
+            math.ceil(int(f["tcp.len"]) / (1500 - headers))
+            if proto == TCP and int(size) > 1500 and "tcp.len" in f
+            else 1
+        )
+        add(totals, proto, (source, ports[0]), (destination, ports[1]), count, int(size) + (count - 1) * headers)
     return totals
 
 
 @pytest.mark.skipif(not shutil.which("tshark"), reason="no tshark")
 @each(CAPTURES)
-def test_tshark_agrees(path):
+def test_tshark_agrees_once_copies_are_dropped_and_merged_packets_split(path):
     assert ours(path) == tsharks(path) != Counter()
 
 
@@ -90,6 +111,8 @@ def test_zeek_agrees_except_for_arp_and_outer_connections(path):
             ends = [(row[f"id.{end}_h"], row[f"id.{end}_p"]) for end in (side, other)]
             add(expected, int(row["ip_proto"]), *ends, row[f"{side}_pkts"], row[f"{side}_ip_bytes"])
     found = ours(FORMATS / "zeek" / path.name.removesuffix(".conn.log"))
+    if path.name.startswith("q-in-q"):  # which shows a BACnet broadcast twice
+        expected = Counter({key: count // 2 if key[1][1] == 47808 else count for key, count in expected.items()})
     assert {key: count for key, count in found.items() if key[0] != ARP} == +expected
 
 
@@ -107,13 +130,13 @@ def test_nfstream_agrees_but_for_the_link_header(name, link_header):
     assert sorted((packets[key], sizes[key]) for key in packets) == sorted(expected)
 
 
-@pytest.mark.parametrize(("name", "later_fragments"), [("android.pcap", 0), ("dns_fragmented.pcap", 7)])
-def test_nfstream_counts_the_same_packets_but_for_later_fragments(name, later_fragments):
+@pytest.mark.parametrize(("name", "later_pieces"), [("android.pcap", 0), ("dns_fragmented.pcap", 7 + 2)])
+def test_nfstream_counts_the_same_packets_but_for_later_fragments_and_segments(name, later_pieces):
     rows = [row for row in rows_of(FORMATS / "nfstream" / name) if row["proto"] != "ARP"]
     expected = list(csv.DictReader((FORMATS / "nfstream" / "expected" / f"{name}.csv").read_text().splitlines()))
     packets = sum(int(row["src_packets"]) + int(row["dest_packets"]) for row in rows)
     assert len({row["community_id"] for row in rows}) == len(expected)
-    assert packets - later_fragments == sum(int(row["bidirectional_packets"]) for row in expected)
+    assert packets - later_pieces == sum(int(row["bidirectional_packets"]) for row in expected)
 
 
 def test_community_ids_match_the_baseline():

@@ -171,6 +171,16 @@ DIRECTIONS = {  # packets, then (source host, its packets, the other side's, con
     "ports reused": ([*HANDSHAKE, answer(T, flags=RST), packet(T, flags=SYN)], [(1, 2, 2, False), (1, 1, 0, False)]),
     "late udp answer": ([packet(T, proto=UDP), answer(T + 9, proto=UDP)], [(1, 1, 0, False), (1, 0, 1, True)]),
     "udp anew": ([packet(T, proto=UDP), answer(T + 61, proto=UDP)], [(1, 1, 0, False), (2, 1, 0, False)]),
+    "mid-stream to a high service port": (
+        [packet(T, (1, 35000), (2, 44818)), packet(T, (2, 44818), (1, 35000))],
+        [(1, 1, 1, False)],
+    ),
+    "mid-stream from a controller's low port": (
+        [packet(T, (2, 20000), (1, 1025)), packet(T, (1, 1025), (2, 20000))],
+        [(1, 1, 1, False)],
+    ),
+    "only a high service port is seen": ([packet(T, (2, 44818), (1, 35000))], [(1, 0, 1, False)]),
+    "a client happens on a service's port": ([packet(T, (2, 443), (1, 44818))], [(1, 0, 1, False)]),
     "ping": ([packet(T, (1, 8), (2, 0), ICMP), packet(T, (2, 0), (1, 8), ICMP)], [(1, 1, 1, False)]),
     "unreachable both ways": (
         [packet(T, (1, 3), (2, 3), ICMP), packet(T, (2, 3), (1, 3), ICMP)],
@@ -193,6 +203,12 @@ def test_a_second_answer_to_arp_from_another_machine_gets_its_own_record():
     answers = [packet(T, (2, 0), (1, 0), ARP, 2, mac=mac) for mac in (22, 66)]
     flows = records([packet(T, (1, 0), (2, 0), ARP, 1), *answers])
     assert flows[["src_mac", "dest_mac", "dest_packets"]].tolist() == [(1, 22, 1), (66, 1, 0)]
+
+
+@pytest.mark.parametrize(("delay", "source"), [(0.5, 1), (30, 2)])
+def test_an_arp_reply_is_an_answer_only_if_its_request_could_have_been_missed(delay, source):
+    flows = records([packet(T, (8, 1), (9, 1), UDP), packet(T + delay, (2, 0), (1, 0), ARP, 2)])
+    assert flows[flows["proto"] == ARP][["src_lo", "src_mac"]].tolist() == [(source, source)]
 
 
 def test_a_slightly_late_packet_joins_its_record():
@@ -221,6 +237,11 @@ def test_the_same_conversation_on_many_vlans_stays_apart():
 def test_a_mirror_may_tag_only_one_direction(vlans):
     flows = records([packet(T, vlan=vlans[0]), answer(T, vlan=vlans[1])])
     assert flows[["vlan", "src_packets", "dest_packets"]].tolist() == [(7, 1, 1)]
+
+
+def test_a_routed_conversation_may_have_a_vlan_for_each_direction():
+    packets = [make(T + step, vlan=vlan) for step in (0, 1, 100) for make, vlan in ((packet, 20), (answer, 10))]
+    assert records(packets)[["vlan", "src_packets", "dest_packets"]].tolist() == [(20, 2, 2), (20, 1, 1)]
 
 
 def test_cyclic_frames_are_told_apart_by_mac_address_and_make_few_records():

@@ -80,8 +80,9 @@ def test_every_icmp_type_in_both_directions():
         for header.src, header.dst in (ends, ends[::-1]):
             start = bytes(header / ICMP())[:-8]
             messages = [(101, start + bytes([kind, 3]) + bytes(6)) for kind in range(256)]
-            table = FlowTable()
-            flows = joined([*table.add(Decoder().decode(*s.batch(messages))), *table.flush()])
+            table, packets = FlowTable(), Decoder().decode(*s.batch(messages))
+            packets["dest_mac"] = 1 << 40  # to a group, so that a reply's sender stays the source
+            flows = joined([*table.add(packets), *table.flush()])
             found = {int(row[12]): row[11] for row in cells_of(flow_rows(flows))}
             assert found == {kind: reference_id(proto, header.src, header.dst, kind, 3) for kind in range(256)}
             assert [cells_of(flow_rows(flows))[3][at] for at in (4, 6, 12, 13)] == ["0", "0", "3", "3"]
