@@ -49,20 +49,24 @@ def _frames(inputs: Inputs) -> Iterator[Batch]:
 
 def _capture_records(inputs: Inputs) -> Iterator[np.ndarray]:
     """One decoder and one table serve all captures, so a conversation may span them."""
-    decoder, table, name = Decoder(), FlowTable(), inputs.name
+    decoder, table = Decoder(), FlowTable()
     for data, frames in _frames(inputs):
         packets = decoder.decode(data, frames)
         yield from table.add(packets)
     yield from table.flush()
-    if undecoded := decoder.undecoded:
-        causes = ", ".join(f"{count} {cause}" for cause, count in undecoded.items())
-        if (lost := sum(undecoded.values())) == decoder.frames:
-            remedy = "capture IP traffic, on a link type that docs/flows.md lists"
-            inputs.errors.append(UserError(f"no packet of {name} could be decoded: {causes}; {remedy}"))
-        else:
-            log.warning("%s: %d of %d packets are in no flow: %s", name, lost, decoder.frames, causes)
+    _report_unread(decoder, inputs)
     if table.evicted:
-        log.warning("%s: the flow table was full, so %d records were written early", name, table.evicted)
+        log.warning("%s: the flow table was full, so %d records were written early", inputs.name, table.evicted)
+
+
+def _report_unread(decoder: Decoder, inputs: Inputs) -> None:
+    for counts, fate in ((decoder.undecoded, "are in no flow"), (decoder.unopened, "count only as their tunnel")):
+        causes, total = ", ".join(f"{count} {cause}" for cause, count in counts.items()), sum(counts.values())
+        if total and total == decoder.frames and not decoder.unopened:
+            remedy = "capture IP traffic, on a link type that docs/flows.md lists"
+            inputs.errors.append(UserError(f"no packet of {inputs.name} could be decoded: {causes}; {remedy}"))
+        elif total:
+            log.warning("%s: %d of %d packets %s: %s", inputs.name, total, decoder.frames, fate, causes)
 
 
 def _in_whole_seconds(records: Iterator[np.ndarray], least: int) -> Iterator[np.ndarray]:

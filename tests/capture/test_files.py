@@ -11,6 +11,7 @@ import zlib
 import lz4.frame
 import numpy as np
 import pytest
+from scapy.layers.inet import UDP
 
 from edge_agent.capture.compressed import zstd
 from edge_agent.capture.files import BATCH_FLOWS, read_flows, stream_flows
@@ -203,6 +204,12 @@ def test_undecoded_packets_are_reported(read, caplog):
     assert "2 of 3 packets are in no flow: 1 cut short, 1 neither IP nor ARP" in caplog.text
 
 
+def test_tunnels_that_cannot_be_opened_are_reported(read, caplog):
+    vxlan = s.ether() / s.V4 / UDP(sport=9, dport=4789) / (b"\x08" + bytes(7) + bytes(s.ether(type=0x1234)) + bytes(9))
+    assert len(read(s.pcap([(1, bytes(vxlan))]))) == 1
+    assert "1 of 1 packets count only as their tunnel" in caplog.text and "0x1234" in caplog.text
+
+
 def test_absurd_times_are_clamped(read):
     blocks = [NG.section(), NG.interface(1, 0), NG.interface(1, 127, -(2**63))]
     blocks += [NG.packet(2**64 - 1, frame(1)), NG.packet(5, frame(2), interface=1)]
@@ -276,7 +283,7 @@ def test_captures_joined_with_cat(pipe, caplog, piece):
 
 @pytest.mark.parametrize(
     ("content", "cause"),
-    [(s.pcap([(1, FRAME)], link=147), "link type"), (s.pcap([(1, FRAME[:20])]), "cut short")],
+    [(s.pcap([(1, FRAME)], link=147), "link type 147"), (s.pcap([(1, FRAME[:20])]), "cut short")],
     ids=range(2),
 )
 def test_a_capture_that_gives_nothing_is_an_error(read, content, cause):

@@ -11,7 +11,7 @@ import pytest
 from edge_agent.capture.files import read_flows, stream_flows, stream_frames
 from edge_agent.errors import UserError
 from tests.capture import samples as s
-from tests.capture.test_files import frame, packets, pcapng
+from tests.capture.test_files import packets, pcapng
 from tests.commands.cli import EDGE_AGENT, edge
 
 ROWS = [s.conn_row(number) for number in range(6)]
@@ -29,7 +29,7 @@ def written(folder, contents):
 
 
 def test_a_conversation_that_spans_rotated_files_is_one_flow(tmp_path):
-    talk = [(s.START + number // 2 / 4, frame(1)) for number in range(30)]
+    talk = [(s.START + n // 2 / 4, bytes(s.ether() / s.V4 / s.DATAGRAM / bytes(n))) for n in range(30)]
     paths = written(tmp_path, [s.pcap(talk[:9]), gzip.compress(pcapng(talk[9:21])), s.pcap([]), s.pcap(talk[21:], ">")])
     for given in (paths, paths[::-1], tmp_path, [tmp_path, *paths]):
         assert read_flows(given)[["start", "src_packets"]].tolist() == [(s.START, 30)]
