@@ -15,6 +15,7 @@ from edge_agent.capture.layers import (
     PPP,
     RAW_IP,
     SNAP,
+    UNKNOWN,
     WIFI,
     Step,
     looks_like_ethernet,
@@ -23,7 +24,7 @@ from edge_agent.capture.layers import (
 from edge_agent.capture.octets import be16, be32, be48, le16, le32, u8
 from edge_agent.compiled import inlined
 
-_SNAP_HEADER = 0xAAAA0300
+_SNAP_HEADER, _SPANNING_TREE = 0xAAAA0300, 0x4242
 _NFLOG_HEADER, _NFLOG_ADDRESS, _NFLOG_PAYLOAD = 1, 8, 9
 
 
@@ -74,8 +75,11 @@ def macsec(frame: np.ndarray, at: int, packet: np.void, walk: np.void) -> Step:
 
 @inlined
 def snap(frame: np.ndarray, at: int, packet: np.void, walk: np.void) -> Step:
-    # Under a vendor's own code, as in CDP, the last two bytes are no EtherType.
-    if at + 8 > len(frame) or be32(frame, at) != _SNAP_HEADER or be16(frame, at + 4) not in (0, 0xF8):
+    if at + 8 > len(frame) or be16(frame, at) == _SPANNING_TREE:
+        return NOT_IP, at
+    if be32(frame, at) >> 8 != _SNAP_HEADER >> 8:
+        return UNKNOWN, at
+    if be32(frame, at + 2) & 0xFFFFFF not in (0, 0xF8):  # under a vendor's own code, as in CDP, no EtherType follows
         return NOT_IP, at
     return be16(frame, at + 6), at + 8
 

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from edge_agent.capture.layers import CUT_SHORT, ENCRYPTED, LINK, MALFORMED, NOT_IP, PORT, UNKNOWN
+from edge_agent.capture.layers import CUT_SHORT, ENCRYPTED, LINK, MALFORMED, NOT_IP, PORT, SNAP, UNKNOWN
 from edge_agent.capture.peel import name_of
 from edge_agent.compiled import inlined, mix, signed
 
@@ -33,6 +33,8 @@ class Cause(NamedTuple):
     def __str__(self) -> str:
         if self.outcome == UNKNOWN and self.layer >= LINK:
             words = f"of the unsupported link type {self.layer - LINK}"
+        elif self.outcome == UNKNOWN and self.layer == SNAP:
+            words = "neither IP nor ARP (no EtherType: 802.2 LLC, or Wi-Fi labelled as Ethernet)"
         elif self.outcome == UNKNOWN:
             words = f"neither IP nor ARP (EtherType {self.layer:#06x})"
         elif self.outcome == ENCRYPTED:

@@ -40,6 +40,7 @@ def notices(cycle, seconds):
     ("frame", "words"),
     [
         (ETHERCAT, "EtherType 0x88a4"),
+        (Dot3(src=s.MAC_A, dst=s.MAC_B) / LLC(dsap=0xFE, ssap=0xFE, ctrl=3) / bytes(43), "802.2 LLC"),
         (s.ether(type=0x88E5) / b"\x2c" / bytes(60), "encrypted MACsec"),
         (s.ether() / s.OUTER / GRE(proto=0x1234) / bytes(60), "(EtherType 0x1234) inside GRE"),
     ],
