@@ -49,7 +49,7 @@ def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
         _add_hex(message, route, route + 2, out)
         add_letter(out, ord(":"))
         _add_hex(message, route + 3, route_end, out)
-    stream["from_client"] = True  # every device is a client too, on the same port
+    out["from_server"] = False  # every device is a client too, on the same port
     if kind == UNCONFIRMED:
         out["ticket"] = 256
         request(out, stream, u8(message, at + 1), UNCONFIRMED, 0, 0, 0)

@@ -39,5 +39,5 @@ def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
         elif option == _PATH:
             add_letter(out, ord("/"))
             add_path(out, message, start, at)
-    stream["from_client"] = True  # devices that are managed over CoAP are asked on the port that they call from
+    out["from_server"] = False  # devices that are managed over CoAP are asked on the port that they call from
     request(out, stream, code, 0, 0, 0, 0)

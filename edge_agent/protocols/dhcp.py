@@ -15,7 +15,7 @@ _HOST_NAME, _WANTED_ADDRESS, _TYPE, _END = 12, 50, 53, 255
 def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
     if len(message) < 240 or be32(message, 236) != _COOKIE:
         return
-    stream["from_client"] = u8(message, 0) == 1  # a relay and its server use the same port
+    out["from_server"] = u8(message, 0) == 2  # a relay and its server use the same port
     at, kind, wanted = 240, 0, 0
     while at + 2 <= len(message) and u8(message, at) != _END:
         option, end = u8(message, at), at + 2 + u8(message, at + 1)
@@ -24,15 +24,19 @@ def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
                 kind = u8(message, at + 2)
             elif option == _WANTED_ADDRESS and end == at + 6:
                 wanted = be32(message, at + 2)
-            elif option == _HOST_NAME and stream["from_client"]:
+            elif option == _HOST_NAME and not out["from_server"]:
                 set_text(out, message, at + 2, end - (u8(message, end - 1) == 0))
         at = end if option else at + 1
     if kind == _NAK:
-        refusal(out, stream, _REQUEST, _NAK)
+        _set_client(refusal(out, stream, _REQUEST, _NAK), message, 0)
     elif kind:
         request(out, stream, kind, 0, 0, 0, 0)
-    if out["text_size"] and u8(message, 2) == 6:
-        # Behind a relay, the packet's own addresses are not the client's.
-        made = emit(out, stream, OWN_NAME, 0, 0)
-        made["src_mac"], made["src_hi"] = be48(message, 28), 0
-        made["src_lo"] = IPV4_PREFIX | (be32(message, 12) or (wanted if kind == _REQUEST else 0))
+    if out["text_size"]:
+        _set_client(emit(out, stream, OWN_NAME, 0, 0), message, wanted if kind == _REQUEST else 0)
+
+
+@routine
+def _set_client(made: np.void, message: np.ndarray, wanted: int) -> None:
+    """The packet's own addresses may be a relay's, or a broadcast."""
+    made["src_mac"] = be48(message, 28) if u8(message, 2) == 6 else 0
+    made["src_hi"], made["src_lo"] = 0, IPV4_PREFIX | (be32(message, 12) or wanted)

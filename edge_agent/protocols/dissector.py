@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.compiled import kernel, signed
+from edge_agent.compiled import inlined, kernel, signed
 from edge_agent.flows import record as flows
 from edge_agent.flows.record import ACK, FIN, RST, SYN, TCP, UDP, joined
 from edge_agent.protocols import record as r
@@ -56,10 +56,12 @@ def _dissect(data: np.ndarray, packets: np.ndarray, ports: np.ndarray, tables: n
             if start == end:
                 break
             out["item"] = out["ticket"] = out["trailing"] = out["text_size"] = 0
+            out["from_server"] = not stream["from_client"]
             parse(table["buffers"][start:end] if is_held else data[start:end], stream, out)
             side["skip"] += out["trailing"]
             stream["is_proven"], start = True, end
-        is_brief = stream["protocol"] == r.TLS or stream["protocol"] == r.HTTP or packet["flags"] & (FIN | RST) != 0
+        stream["has_closed"] |= packet["flags"] & (FIN | RST) != 0
+        is_brief = stream["protocol"] == r.TLS or stream["protocol"] == r.HTTP or stream["has_closed"]
         stream["rank"] = packet["time"] + (_HEAD_START if stream["is_proven"] and not is_brief else 0.0)
     return out["count"]
 
@@ -73,23 +75,19 @@ def _by_port(packet: np.void, ports: np.ndarray) -> tuple[int, bool]:
     return sent_from, False
 
 
-@routine
-def _enter(stream: np.void, packet: np.void) -> None:
-    stream["from_client"] = packet["src_port"] == stream["client_port"] and packet["src_lo"] == stream["client_lo"]
-    stream["vlan"] = max(stream["vlan"], packet["vlan"])
-
-
-@routine
+@inlined
 def _connection(payload: np.ndarray, packet: np.void, ports: np.ndarray, table: np.void) -> int:
     """The slot of a TCP packet's stream, or -1 if it is of no protocol that we know."""
     if not ports[0, packet["dest_port"]] and not ports[0, packet["src_port"]] and not recognise(payload):
         return -1
     slot, key = streams.find(table, packet)
     is_opening = packet["flags"] & (SYN | ACK) == SYN
-    if slot >= 0 and not is_opening:
+    if slot >= 0:
         stream = table["streams"][slot]
-        _enter(stream, packet)
-        if stream["is_proven"] or stream["sides"][0]["held"]:
+        stream["from_client"] = packet["src_port"] == stream["client_port"] and packet["src_lo"] == stream["client_lo"]
+        stream["vlan"] = max(stream["vlan"], packet["vlan"])
+        is_opening &= stream["has_closed"] or not streams.repeats_syn(stream["sides"][0], packet)
+        if not is_opening and (stream["is_proven"] or stream["sides"][0]["held"]):
             return slot
     protocol, from_client = recognise(payload), True
     if slot >= 0 and not is_opening and (not protocol or protocol == table["streams"][slot]["protocol"]):

@@ -65,7 +65,7 @@ def _application(body: np.ndarray, outstation: int, stream: np.void, out: np.voi
         elif len(body) > 8 and _command_size(u8(body, 4), u8(body, 5)) and u8(body, len(body) - 1) & 127:
             refusal(out, stream, UNKNOWN_CODE, 256 + (u8(body, len(body) - 1) & 127))  # an echoed command's status
     elif function < _RESPONSE:
-        stream["from_client"] = True  # outstations may dial their master
+        out["from_server"] = False  # outstations may dial their master
         _objects(body, outstation << 16, stream, out)
         if not out["item"]:
             request(out, stream, function, 0, outstation << 16, 0, 0)

@@ -61,7 +61,7 @@ def parse(whole: np.ndarray, stream: np.void, out: np.void) -> None:
         _read_name(message, at, out)
         at = _name_end(message, at) + 4
         if not is_answer and (at <= len(message) or index == 0):
-            stream["from_client"] = True
+            out["from_server"] = False
             request(out, stream, opcode, 0, be16(message, at - 4) if at <= len(message) else 0, 0, 0)
     if is_answer and error:
         refusal(out, stream, opcode, error)

@@ -111,7 +111,7 @@ def _request(message: np.ndarray, stream: np.void, out: np.void) -> None:
             out["trailing"] = _number(message, line + len(_LENGTH), 10)
         elif _says(message, line, _ENCODING):
             stream["mode"] = 1
-    if stream["mode"] or at + 1 < len(message) or u8(message, len(message) - 1) != ord("\n"):
+    if stream["mode"] or u8(message, len(message) - 1) != ord("\n"):
         out["trailing"] = 0
     path = _SIZES[_method(message) - 1] + 1
     end = _find(message, ord(" "), path, first_end)

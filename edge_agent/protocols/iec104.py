@@ -27,7 +27,7 @@ def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
         refusal(out, stream, kind, cause)
     elif cause == _ACTIVATION or cause == _DEACTIVATION or (stream["from_client"] and kind >= _READ and cause != 7):
         # Confirmations echo the type with another cause. Reads and file transfers have causes of their own.
-        stream["from_client"] = True
+        out["from_server"] = False
         has_point = kind < 100 or kind == _READ or kind >= _FIRST_PARAMETER
         request(out, stream, kind, 0, station, point if has_point else 0, 1 if has_point else 0)
 

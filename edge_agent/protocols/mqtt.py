@@ -60,6 +60,9 @@ def measure(start: np.ndarray, stream: np.void) -> int:
         return INVALID
     if size < 0:
         return MORE
+    end = _string_end(start, at)
+    if kind == PUBLISH and end > at + size:
+        return INVALID
     if stream["is_sure"] or at + size == len(start):
         return at + size
     # This may be the middle of a payload, which must not pass for a topic.
@@ -67,11 +70,10 @@ def measure(start: np.ndarray, stream: np.void) -> int:
         return at + size if len(start) < at + 6 or recognise(start) else INVALID
     if kind != PUBLISH:
         return at + size if at + size < len(start) or size < 256 else INVALID
-    end = _string_end(start, at)
     for place in range(at + 2, min(end, len(start))):
         if u8(start, place) < 32 or u8(start, place) > 126:
             return INVALID
-    return at + size if end <= min(at + size, at + 1024) else INVALID
+    return at + size if end <= at + 1024 else INVALID
 
 
 @routine
@@ -84,7 +86,7 @@ def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
         _publish(message, at, stream, out)
     elif not stream["from_client"]:
         _reply(message, kind, at, stream, out)
-    elif kind == CONNECT:
+    elif kind == CONNECT and recognise(message):
         version_at = _string_end(message, at)
         stream["mode"] = max(peek(message, version_at), 0) & 127  # bridges set the top bit
         at = _after_properties(message, version_at + 4) if stream["mode"] == 5 else version_at + 4

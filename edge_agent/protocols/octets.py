@@ -14,7 +14,7 @@ MORE, INVALID = 0, -1
 
 def routine(function: Callable[..., Any]) -> Any:
     """Like `inlined`, but compiled once and not again for each constant argument, of which parsers pass hundreds."""
-    return register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True)(function)
+    return register_jitable(_nrt=False, error_model="numpy", no_cfunc_wrapper=True, forceinline=False)(function)
 
 
 u8, be16, be32, be48, be64, le16, le32 = (

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.compiled import mix
+from edge_agent.compiled import mix, signed
 from edge_agent.flows.record import PACKET
 from edge_agent.protocols import record as r
 from edge_agent.protocols.octets import le32, routine, u8
@@ -10,12 +10,12 @@ from edge_agent.protocols.octets import le32, routine, u8
 MAX_OPERATIONS = 1 << 16  # in a batch
 _MAX_HARMLESS = MAX_OPERATIONS * 3 // 4  # so that a flood of reads can't crowd out a write
 MAX_TEXT = 512
-_TOKEN_SIZE = 20
+_TOKEN_SIZE, _PATH_ENDS = 20, tuple(b"?;#&=")
 NO_TICKET = -1
 
-# Remembers a number or a text under a hash. A newer note may take an older one's place.
-_NOTE = np.dtype([("key", "u8"), ("number", "i8"), ("text", "u1", MAX_TEXT)])
-_NOTES = 4096
+# Remembers a number or a text under a hash. A new note takes the place of the least recently used in its set.
+_NOTE = np.dtype([("key", "u8"), ("used", "f8"), ("number", "i8"), ("text", "u1", MAX_TEXT)])
+_NOTES, _WAYS = 4096, 8
 
 OUTPUT = np.dtype(
     [
@@ -25,6 +25,7 @@ OUTPUT = np.dtype(
         ("item", "i8"),  # requests made of this message so far
         ("ticket", "i8"),  # set by the parser: what pairs a reply with its request
         ("trailing", "i8"),  # set by the parser: bytes after this message that are no message
+        ("from_server", "?"),  # as the ports say, unless the parser knows better
         ("text_size", "i8"),
         ("text", "u1", MAX_TEXT + 8),
         ("scratch", "u1", 256),
@@ -76,7 +77,7 @@ def add_path(out: np.void, message: np.ndarray, start: int, end: int) -> None:
     word_at, has_digit = out["text_size"], False
     for at in range(start, end + 1):
         letter = u8(message, at) if at < end else ord("?")
-        is_last = letter == ord("?") or letter == ord(";") or letter == ord("#") or letter == ord("&")
+        is_last = letter in _PATH_ENDS
         if is_last or letter == ord("/") or letter == ord("."):
             if has_digit and out["text_size"] - word_at >= _TOKEN_SIZE:
                 out["text_size"] = word_at
@@ -91,7 +92,15 @@ def add_path(out: np.void, message: np.ndarray, start: int, end: int) -> None:
 @routine
 def note(out: np.void, key: np.uint64) -> np.void:
     """The place for a key's note. It holds that note only if its "key" says so."""
-    return out["notes"][key % np.uint64(_NOTES)]
+    slot = first = signed(key) & (_NOTES - _WAYS)
+    for way in range(first, first + _WAYS):
+        if out["notes"][way]["key"] == key:
+            slot = way
+            break
+        if out["notes"][way]["used"] < out["notes"][slot]["used"]:
+            slot = way
+    out["notes"][slot]["used"] = out["packet"]["time"]
+    return out["notes"][slot]
 
 
 @routine
@@ -128,11 +137,13 @@ def emit(out: np.void, stream: np.void, kind: int, code: int, variant: int) -> n
     made["protocol"], made["kind"], made["effect"] = protocol, kind, effect
     made["code"], made["variant"] = code, variant
     made["space"] = made["address"] = made["count"] = made["status"] = made["item"] = made["from_server"] = 0
-    made["text_size"], made["text_hash"] = size, text_hash(out)
+    made["text_size"], made["text_hash"] = size, text_hash(out) if size else np.uint64(0)
     is_host = protocol == r.DNS or protocol == r.MDNS or protocol == r.TLS
     start = max(size - r.TEXT_SIZE, 0) if is_host else 0
     for index in range(r.TEXT_SIZE // 8):
-        made["text"][index] = _word(out, start + 8 * index) if 8 * index < size else 0
+        made["text"][index] = 0
+    for at in range(start, min(size, start + r.TEXT_SIZE), 8):
+        made["text"][np.uint64(at - start >> 3)] = _word(out, at)
     return made
 
 
@@ -140,7 +151,7 @@ def emit(out: np.void, stream: np.void, kind: int, code: int, variant: int) -> n
 def request(out: np.void, stream: np.void, code: int, variant: int, space: int, address: int, count: int) -> None:
     made = emit(out, stream, r.REQUEST, code, variant)
     made["space"], made["address"], made["count"] = space, address, count
-    made["item"], made["from_server"] = min(out["item"], 255), not stream["from_client"]
+    made["item"], made["from_server"] = min(out["item"], 255), out["from_server"]
     # A reply doesn't say which of several objects it refuses.
     stream["space"], stream["address"], stream["count"] = (0, 0, 0) if out["item"] else (space, address, count)
     stream["ticket"], stream["code"], stream["variant"] = out["ticket"], code, variant
@@ -156,7 +167,7 @@ def turn_around(made: np.void) -> None:
 
 
 @routine
-def refusal(out: np.void, stream: np.void, code: int, status: int) -> None:
+def refusal(out: np.void, stream: np.void, code: int, status: int) -> np.void:
     """Of the stream's latest request if the reply's ticket and code, where it has one, are that request's."""
     is_latest = out["ticket"] == stream["ticket"] != NO_TICKET and (code == stream["code"] or code == r.UNKNOWN_CODE)
     made = emit(out, stream, r.REFUSAL, stream["code"] if is_latest else code, stream["variant"] if is_latest else 0)
@@ -164,6 +175,7 @@ def refusal(out: np.void, stream: np.void, code: int, status: int) -> None:
     made["status"] = status
     if is_latest:
         made["space"], made["address"], made["count"] = stream["space"], stream["address"], stream["count"]
+    return made
 
 
 @routine

@@ -8,6 +8,7 @@ describe(operation)          Plain Python: a record's numeric object in words.
 
 import numpy as np
 
+from edge_agent.compiled import inlined
 from edge_agent.protocols import (
     bacnet,
     coap,
@@ -61,7 +62,7 @@ def recognise(start: np.ndarray) -> int:
     return 0
 
 
-@routine
+@inlined
 def measure(start: np.ndarray, stream: np.void) -> int:
     protocol = stream["protocol"]
     if protocol == r.MODBUS:
@@ -85,7 +86,7 @@ def measure(start: np.ndarray, stream: np.void) -> int:
     return dns.measure(start, stream)
 
 
-@routine
+@inlined
 def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
     protocol = stream["protocol"]
     if protocol == r.MODBUS:

@@ -7,7 +7,7 @@ the start of each segment, and is sure again once a message ends where a segment
 
 import numpy as np
 
-from edge_agent.compiled import mix, signed
+from edge_agent.compiled import inlined, mix, signed
 from edge_agent.flows.record import SYN
 from edge_agent.flows.table import are_other_vlans, conversation_hash
 from edge_agent.protocols.octets import INVALID, routine, u8
@@ -22,6 +22,7 @@ _WINDOW = 1 << 20  # a sequence number further from the expected one starts the 
 _SIDE = np.dtype(
     [
         ("next", "u4"),  # the sequence number
+        ("first", "u4"),  # the one after its SYN
         ("hole_start", "u4"),  # the latest gap, which segments that were overtaken may yet fill
         ("hole_size", "i4"),
         ("skip", "i4"),  # bytes left of a message that has been parsed
@@ -49,6 +50,7 @@ STREAM = np.dtype(
         ("vlan", "u2"),
         ("mode", "u1"),  # the parser's own
         ("is_proven", "?"),  # has had a message of its protocol
+        ("has_closed", "?"),
         ("from_client", "?"),  # these two are about the packet at hand
         ("is_sure", "?"),
         ("sides", _SIDE, 2),
@@ -83,7 +85,7 @@ def _slot(table: np.void, key: np.uint64) -> int:
     return -1
 
 
-@routine
+@inlined
 def find(table: np.void, packet: np.void) -> tuple[int, np.uint64]:
     """The slot of the packet's stream, or -1, and its key. VLANs keep streams apart as they do flows."""
     key = conversation_hash(packet) + np.uint64(packet["proto"])
@@ -118,7 +120,7 @@ def reset(stream: np.void, packet: np.void, protocol: int, from_client: bool) ->
     stream["protocol"], stream["vlan"], stream["from_client"] = protocol, packet["vlan"], from_client
     stream["client_lo"] = packet["src_lo"] if from_client else packet["dest_lo"]
     stream["client_port"] = packet["src_port"] if from_client else packet["dest_port"]
-    stream["ticket"], stream["mode"], stream["is_proven"] = NO_TICKET, 0, False
+    stream["ticket"], stream["mode"], stream["is_proven"], stream["has_closed"] = NO_TICKET, 0, False, False
     _forget(stream["sides"][0])
     _forget(stream["sides"][1])
 
@@ -129,29 +131,36 @@ def _distance(later: int, earlier: int) -> int:
 
 
 @routine
+def repeats_syn(side: np.void, packet: np.void) -> bool:
+    return side["has_begun"] and _distance(signed(side["first"]), signed(packet["sequence"])) == 1
+
+
+@inlined
 def take_segment(table: np.void, stream: np.void, packet: np.void) -> np.void:
     """Makes the new part of a segment the one at hand, and returns the side to read it with."""
     side = stream["sides"][0 if stream["from_client"] else 1]
     is_syn = packet["flags"] & SYN != 0
     sequence, size = signed(packet["sequence"]) + is_syn, signed(packet["payload_wire_size"])
     ahead = _distance(sequence, signed(side["next"]))
-    if not side["has_begun"] or abs(ahead) > _WINDOW or (is_syn and ahead):
+    if not side["has_begun"] or abs(ahead) > _WINDOW or (is_syn and not repeats_syn(side, packet)):
         _forget(side)
-        side["has_begun"], side["is_sure"], ahead = True, is_syn, 0
+        side["has_begun"], side["is_sure"], side["first"], ahead = True, is_syn, sequence, 0
     table["gap"], known = max(ahead, 0), min(max(-ahead, 0), size)
     if ahead + size >= 0:
         rest = side["skip"] + (max(side["size"] - side["held"], 0) if side["held"] else 0)
         if ahead > rest:
             side["hole_start"], side["hole_size"] = signed(side["next"]) + rest, ahead - rest
         side["next"] = sequence + size
-    if ahead < 0:
-        place = _distance(sequence, signed(side["hole_start"]))
-        if size and place >= 0 and place + size <= side["hole_size"]:
-            left = side["hole_size"] - place - size
-            side["hole_start"], side["hole_size"] = (sequence + size, left) if left else (sequence - place, place)
-            side, known = table["late"], 0
-            _forget(side)
     captured = signed(packet["payload_size"])
+    if ahead + size <= 0:
+        hole = _distance(signed(side["hole_start"]), sequence)
+        first, end, hole_end = max(hole, 0), min(hole + side["hole_size"], size), hole + side["hole_size"]
+        if first < end:
+            side["hole_start"] = sequence + (end if end < hole_end else hole)
+            side["hole_size"] = hole_end - end if end < hole_end else first - hole
+            # It is read by itself, as if cut short, since what follows it has gone by.
+            side, known, captured, size = table["late"], first, min(captured, end), end + 1
+            _forget(side)
     table["at"], table["end"] = packet["payload_at"] + min(known, captured), packet["payload_at"] + captured
     table["cut"] = size - max(known, captured)
     return side
@@ -166,7 +175,7 @@ def _skip_rest(side: np.void, size: int, parsed: int) -> bool:
     return is_known
 
 
-@routine
+@inlined
 def next_message(data: np.ndarray, table: np.void, stream: np.void, side: np.void) -> tuple[bool, int, int]:
     """Whether it lies in the buffers or the data, and from where to where. It may be cut short. Empty at the end."""
     owner = stream["key"] + np.uint64(stream["from_client"])
