@@ -15,7 +15,8 @@ SET_CLOCK, READ_STATUS, FORCE, HALT = range(8, 12)
 START, INSERT, DELETE = range(1, 4)  # variants of function 0x28
 
 _JOB, _ACK, _ACK_DATA, _USER_DATA = 1, 2, 3, 7
-_BLOCK, _COUNTERS, _TIMERS = 0xFF, 0x1C, 0x1D
+_ANY_AREA, _DATA_RANGES = 0x10, 0xB0  # other kinds of address are symbolic
+_BLOCK, _COUNTERS, _TIMERS, _DATA, _INSTANCE_DATA = 0xFF, 0x1C, 0x1D, 0x84, 0x85
 _PROGRAM, _INSERT, _DELETE = map(four_letters, (b"P_PROGRAM", b"_INSE", b"_DELE"))
 _ELEMENT_SIZES = np.array([1, 1, 1, 1, 2, 2, 4, 4, 4, 2, 4, 4, 2, 1, 1, 8])
 _AREAS = {0x80: "peripheral", 0x81: "input", 0x82: "output", 0x83: "flag", 0x84: "DB", 0x85: "DI", 0x86: "local"}
@@ -65,12 +66,17 @@ def parse(message: np.ndarray, stream: np.void, out: np.void) -> None:
 def _items(message: np.ndarray, function: int, stream: np.void, out: np.void) -> None:
     at = 19
     for _ in range(peek(message, 18)):
-        if at + 12 <= len(message) and u8(message, at + 2) == 0x10:  # other kinds of address are symbolic
+        if at + 12 <= len(message) and u8(message, at + 2) == _ANY_AREA:
             area, address, element = u8(message, at + 8), be32(message, at + 8) & 0xFFFFFF, u8(message, at + 3)
             size = be16(message, at + 4) * (_ELEMENT_SIZES[element] if element < len(_ELEMENT_SIZES) else 1)
-            space = area << 16 | (be16(message, at + 6) if area == 0x84 or area == 0x85 else 0)
+            space = area << 16 | (be16(message, at + 6) if area == _DATA or area == _INSTANCE_DATA else 0)
             request(out, stream, function, 0, space, address >> (0 if _COUNTERS <= area <= _TIMERS else 3), size)
-        at += 2 + max(peek(message, at + 1), 0)
+        end = at + 2 + max(peek(message, at + 1), 0)
+        if peek(message, at + 2) == _DATA_RANGES:
+            for part in range(at + 4, min(end, len(message)) - 4, 5):
+                space = _DATA << 16 | be16(message, part + 1)
+                request(out, stream, function, 0, space, be16(message, part + 3), u8(message, part))
+        at = end
     if not out["item"]:
         request(out, stream, function, 0, 0, 0, 0)
 

@@ -211,13 +211,14 @@ TCP_EXAMPLES = {
     "s7comm": (
         102,
         [
-            s7(1, b"\4\2" + s7_item(0x84, 7, 10, 2) + s7_item(0x83, 0, 3, 1)), s7(3, b"\4\2", b"\xff\4", b"\0\0"),
+            s7(1, b"\4\3" + s7_item(0x84, 7, 10, 2) + s7_item(0x83, 0, 3, 1) + b"\x12\7\xb0\1\2\0\x09\0\6"),
+            s7(3, b"\4\2", b"\xff\4", b"\0\0"),
             s7(1, b"\5\1" + s7_item(0x84, 7, 10, 1), SECRET), s7(3, b"\5\1", b"\3", b"\0\0"),
             s7(1, b"\x1a" + bytes(7) + b"\x09_0800001P") + s7(1, b"\x29" + bytes(5) + b"\x09P_PROGRAM")
             + s7(7, b"\0\1\x12\4\x11\x45\1\0", SECRET) + s7(7, b"\0\1\x12\4\x11\x47\2\0"),
         ],
         [
-            "read DB7 bytes 10 to 13", "read flag bytes 3 to 4", "wrote DB7 bytes 10 to 11",
+            "read DB7 bytes 10 to 13", "read flag bytes 3 to 4", "read DB9 bytes 6 to 7", "wrote DB7 bytes 10 to 11",
             "refused: wrote DB7 bytes 10 to 11", "began a program download of block OB1", "stopped the PLC",
             "sent a password", "set the clock",
         ],

@@ -79,14 +79,8 @@ def s7comm(message, packet):
         blocks = [int(number) for number in message.texts("s7comm.data.blockcontrol.block_number")]
         code = message.number("s7comm.param.func")
         objects = message.texts("s7comm.param.pistart.servicename") if code == 0x28 else blocks
-        yield (
-            code,
-            objects
-            or [
-                *message.numbers("s7comm.param.item.address.byte"),
-                *message.numbers("s7comm.param.item.address.number"),
-            ],
-        )
+        places = ("address.byte", "address.number", "dbread.startaddress")
+        yield code, objects or [number for place in places for number in message.numbers(f"s7comm.param.item.{place}")]
     elif message.number("s7comm.param.userdata.type") == 4:
         yield 0, []
 
