@@ -3,9 +3,11 @@
 A site is a folder with `normal.*`, `test-*.*` and truth files, as docs/evaluation.md describes.
 """
 
+import copy
 import logging
+import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import click
@@ -13,31 +15,29 @@ import numpy as np
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from benchmarks.measure import print_table
-from calibration.heads import Heads
 from edge_agent.capture.files import read_flows
-from edge_agent.features.activity import Activity
+from edge_agent.engine import Engine, Policy
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.flows.record import joined
 from edge_agent.incidents.alerts import Origin
 from edge_agent.inference.backends import load_detector
 from edge_agent.inference.scorer import Detector
-from edge_agent.offline import Analysis
-from edge_agent.pipeline import Policy
-from edge_agent.site.calibrate import calibrate
-from edge_agent.site.profile import Profile
+from edge_agent.offline import analysed, calibrated
+from edge_agent.site.site import WINDOWS, Schedule, Site
 from train.evaluation.ours import without_network
 from train.evaluation.truth import IGNORE, labels_of, truth_of
 
 CONTAMINATION = 0.05
+LEAD_IN_SECONDS = 7200
 
 
 @dataclass(frozen=True)
-class Site:
+class Recorded:
     normal: np.ndarray
     tests: dict[str, tuple[np.ndarray, np.ndarray]]  # flows and their labels
 
     @classmethod
-    def read(cls, folder: Path) -> "Site":
+    def read(cls, folder: Path) -> "Recorded":
         tests = {}
         for path in sorted(folder.glob("test-*")):
             if not path.name.endswith(".truth.csv"):
@@ -49,6 +49,16 @@ class Site:
     @property
     def briefly(self) -> np.ndarray:
         return self.normal[: max(len(self.normal) // 4, 100)]
+
+    def led_in(self, flows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """A test, after the normal traffic, which is repeated until it has lasted two hours."""
+        span = float(np.ptp(self.normal["emitted"])) + 1
+        laps = [joined([self.normal]) for _ in range(math.ceil(LEAD_IN_SECONDS / span))]
+        for number, lap in enumerate(reversed(laps)):
+            shift = math.floor(flows["emitted"][0] - 1 - lap["emitted"][-1] - number * span)
+            for name in ("start", "end", "emitted"):
+                lap[name] += shift
+        return joined([*laps, flows]), np.concatenate([np.full(len(laps) * len(self.normal), ""), labels])
 
     def contaminated(self, is_scattered: bool) -> np.ndarray:
         """The normal flows, with as many flows from each of the site's own attacks, as far as it has them."""
@@ -70,15 +80,21 @@ def _attacks(labels: np.ndarray) -> list[str]:
     return sorted(set(labels.tolist()) - {"", IGNORE})
 
 
-def judge(detector: Detector, profile: Profile, site: Site, per_day: float) -> dict:
-    """An incident is false if most of its flows are normal; any other catches the attacks that it has flows of."""
+def judge(detector: Detector, profile: Site | None, site: Recorded, policy: Policy) -> dict:
+    """An incident is false if most of its flows are normal; any other catches the attacks that it has flows of.
+
+    With no profile the agent teaches itself, from the normal traffic that is put before each test.
+    """
     missed, true_alerts, false_alerts, results = [], 0, 0, []
-    for name, (flows, labels) in site.tests.items():
-        steps = list(Analysis(detector, profile, Policy(Origin("benchmark"), per_day)).run([Activity().observe(flows)]))
+    for name, test in site.tests.items():
+        flows, labels = test if profile else site.led_in(*test)
+        steps = list(analysed(Engine(detector, policy, copy.deepcopy(profile or Site())), [flows]))
         scores, cases = (np.concatenate([getattr(step, part) for step in steps]) for part in ("scores", "cases"))
         is_flagged = np.zeros(len(flows), bool)
         caught: set[str] = set()
-        for incident in {int(alert["incident"]["id"], 16) for step in steps for alert in step.alerts}:
+        for incident in {
+            int(alert["incident"]["id"], 16) for step in steps for alert in step.events if "incident" in alert
+        }:
             is_flagged |= (members := cases == incident)
             if (labels[members] == "").mean() > 0.5:
                 false_alerts += 1
@@ -109,53 +125,30 @@ def _row(name: str, sites: list[dict]) -> list[object]:
     return [name, f"{attacks - len(missed)} of {attacks}", true, false, f"{flagged:.2%}", f"{auc:.3f}", f"{mcc:.2f}"]
 
 
-def _variants(
-    detector: Detector, stage_two: Callable[[Site], Heads] | None
-) -> Iterator[tuple[str, Detector, Callable]]:
-    def fitted(flows: np.ndarray, used: Detector = detector, heads: Heads | None = None) -> Profile:
-        return calibrate(used, Activity().observe(flows), heads=heads)
+def _variants(detector: Detector, policy: Policy) -> Iterator[tuple[str, Callable[[Recorded], dict]]]:
+    def after(flows: np.ndarray, site: Recorded, used: Detector = detector, windows: int = WINDOWS) -> dict:
+        chosen = replace(policy, schedule=Schedule(windows))
+        return judge(used, calibrated(used, [flows], windows), site, chosen)
 
-    plain = without_network(detector)
-    yield "Defaults", detector, lambda site: fitted(site.normal)
-    yield "Heads not fitted", detector, lambda site: fitted(site.normal, heads=detector.heads)
-    yield "No network", plain, lambda site: fitted(site.normal, plain, plain.heads)
-    yield "A quarter of the calibration traffic", detector, lambda site: fitted(site.briefly)
-    yield "... heads not fitted", detector, lambda site: fitted(site.briefly, heads=detector.heads)
-    if stage_two:
-        yield "Heads from stage II", detector, lambda site: fitted(site.normal, heads=stage_two(site))
-    yield "5% attacks in calibration, in runs", detector, lambda site: fitted(site.contaminated(False))
-    yield "5% attacks in calibration, scattered", detector, lambda site: fitted(site.contaminated(True))
-
-
-def _stage_two(checkpoint: Path, source: Path) -> Callable[[Site], Heads]:
-    from train.adapt import adapt
-    from train.checkpoint import Checkpoint
-    from train.inputs import read_inputs
-
-    parent, recordings = Checkpoint.load(checkpoint), list(read_inputs([source], None).values())
-
-    def heads(site: Site) -> Heads:
-        target = adapt(parent, recordings, [site.normal]).target
-        assert target
-        return target.heads
-
-    return heads
+    plain, unfitted = without_network(detector), replace(policy, schedule=Schedule(windows=0))
+    yield "Self-taught", lambda site: judge(detector, None, site, policy)
+    yield "... heads not fitted", lambda site: judge(detector, None, site, unfitted)
+    yield "... no network", lambda site: judge(plain, None, site, unfitted)
+    yield "After `calibrate`", lambda site: after(site.normal, site)
+    yield "... on a quarter of the traffic", lambda site: after(site.briefly, site)
+    yield "... with 5% attacks, in runs", lambda site: after(site.contaminated(False), site)
+    yield "... with 5% attacks, scattered", lambda site: after(site.contaminated(True), site)
 
 
 @click.command(help=__doc__)
 @click.argument("sites", type=click.Path(path_type=Path, exists=True))
 @click.option("--model", type=click.Path(path_type=Path), default=PACKAGED_MODEL)
 @click.option("--false-alerts-per-day", default=1.0)
-@click.option(
-    "--stage-two", type=click.Path(path_type=Path), nargs=2, metavar="CHECKPOINT SOURCE", help="Of the model."
-)
-def main(sites: Path, model: Path, false_alerts_per_day: float, stage_two: tuple[Path, Path] | None) -> None:
+def main(sites: Path, model: Path, false_alerts_per_day: float) -> None:
     logging.getLogger("edge_agent").setLevel(logging.ERROR)
-    loaded = [Site.read(folder) for folder in sorted(sites.iterdir()) if folder.is_dir()]
-    rows = [
-        _row(name, [judge(detector, profile_of(site), site, false_alerts_per_day) for site in loaded])
-        for name, detector, profile_of in _variants(load_detector(model), stage_two and _stage_two(*stage_two))
-    ]
+    loaded = [Recorded.read(folder) for folder in sorted(sites.iterdir()) if folder.is_dir()]
+    variants = _variants(load_detector(model), Policy(Origin("benchmark"), false_alerts_per_day))
+    rows = [_row(name, [*map(judged, loaded)]) for name, judged in variants]
     print_table(sites.name, ["Detector", "Caught", "By alerts", "False alerts", "Normal flagged", "AUC", "MCC"], rows)
 
 

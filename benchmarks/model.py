@@ -8,12 +8,14 @@ import numpy as np
 import torch
 
 from benchmarks.measure import print_table
+from calibration.heads import Model
 from edge_agent.capture.files import read_flows
 from edge_agent.features.activity import Activity
 from edge_agent.files import DEMO, PACKAGED_MODEL
+from edge_agent.habits.baseline import Baseline
 from edge_agent.inference.backends import load_detector
 from edge_agent.inference.scorer import Scorer
-from edge_agent.site.calibrate import calibrate
+from edge_agent.offline import calibrated
 from train.adapt import adapt
 from train.config import Config
 from train.corpus.build import build_windows
@@ -27,6 +29,11 @@ def _seconds(work: Callable[[], object], repeats: int = 1) -> float:
         return time.perf_counter() - started
 
     return min(once() for _ in range(repeats))
+
+
+def _every_window(scorer: Scorer, model: Model, seen: np.ndarray) -> None:
+    windows, layout = scorer.windows(seen)[1], scorer.detector.layout
+    model(*layout.inputs(layout.rows(windows.rows[windows.members])), scorer.heads)
 
 
 def measure() -> None:
@@ -44,18 +51,16 @@ def measure() -> None:
         rows.append([batch, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])
     print_table("The network, microseconds a window", ["Batch", "ONNX Runtime", "PyTorch eager", "Ratio"], rows)
 
-    profile, rows = calibrate(ours, Activity().observe(normal[: len(normal) // 2])), []
+    baseline, rows = Baseline.of(Activity().observe(normal[: len(normal) // 2])), []
     attacks = read_flows(DEMO / "attacks.pcap.gz")
     for name, flows in (("Normal", normal[len(normal) // 2 :]), ("Mostly attacks", attacks)):
-        scorer, seen = Scorer(ours, profile.baseline, profile.heads), Activity().observe(flows)
-        described, windows = scorer.windows(seen)
-        features, context = layout.inputs(windows.rows[windows.members])
-        jobs = partial(scorer.score_windows, seen, described, windows), partial(checkpoint.run, features, context)
-        times = [_seconds(partial(job, profile.heads), 20) / len(seen) for job in jobs]
+        scorer, seen = Scorer(ours, baseline, ours.heads), Activity().observe(flows)
+        jobs = partial(scorer.score, seen), partial(_every_window, scorer, checkpoint.run, seen)
+        times = [_seconds(job, 20) / len(seen) for job in jobs]
         rows.append([name, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])
     print_table("Scoring, microseconds a flow", ["Traffic", "The agent", "PyTorch on every window", "Ratio"], rows)
 
-    on_device = _seconds(lambda: calibrate(ours, Activity().observe(normal)), 3)
+    on_device = _seconds(lambda: calibrated(ours, [normal]), 3)
     stage_two = _seconds(lambda: adapt(checkpoint, [normal], [normal]))
     imagining = _seconds(lambda: build_windows([normal], config))
     count = len(build_windows([normal], config)[0])

@@ -3,7 +3,6 @@
 import numpy as np
 
 SUSPECT = 0.5  # a flow that scores higher counts toward an incident
-DOUBTFUL = 0.15  # one that scores higher is no evidence, but is part of an incident with the same two ends
 EVIDENCE_POWER = 4  # evidence is this norm of the scores: it takes 16 like flows to double it
 EVIDENCE_SECONDS = 3600.0  # and it fades over this time
 

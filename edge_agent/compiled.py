@@ -14,6 +14,7 @@ from typing import Any
 import numba as _numba
 import numpy as np
 from numba.core import event
+from numba.extending import register_jitable
 
 log = logging.getLogger(__name__)
 
@@ -93,6 +94,11 @@ def inlined(function: Callable[..., Any]) -> Any:
     """Compiles a helper that only kernels call."""
     options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
     return numba.njit(_nrt=False, error_model="numpy", **options)(function)
+
+
+def for_kernels_too(function: Callable[..., Any]) -> Any:
+    """Lets kernels call a function on single values that Python calls on arrays."""
+    return register_jitable(forceinline=True, _nrt=False)(function)
 
 
 @inlined

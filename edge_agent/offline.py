@@ -1,100 +1,62 @@
-"""Files in, profiles or alerts out."""
+"""Recorded traffic through the engine: to a calibrated site, or to events and scores."""
 
-import logging
 import tempfile
-from collections.abc import Generator, Iterable, Iterator
-from typing import BinaryIO, NamedTuple
+from collections.abc import Generator, Iterable, Sequence
+from typing import BinaryIO
 
 import numpy as np
 
-from edge_agent.capture.files import stream_flows
-from edge_agent.capture.inputs import Paths
+from edge_agent.engine import Engine, Policy, Step
 from edge_agent.errors import UserError
-from edge_agent.events import Event
-from edge_agent.features.activity import OBSERVATION, Activity, flows_of
+from edge_agent.features.activity import flows_of
 from edge_agent.flows.csv import SCORES_HEADER, score_rows
 from edge_agent.flows.record import FLOW, joined
+from edge_agent.incidents.alerts import Origin
 from edge_agent.inference.scorer import Detector
-from edge_agent.pipeline import Pipeline, Policy
-from edge_agent.site.calibrate import MIN_FLOWS, for_graph, learn
-from edge_agent.site.learner import Learner, Schedule
-from edge_agent.site.profile import Profile
-
-log = logging.getLogger(__name__)
+from edge_agent.inventory.networks import Network
+from edge_agent.site.site import MIN_FLOWS, WINDOWS, Schedule, Site
 
 
-class Step(NamedTuple):
-    seen: np.ndarray
-    scores: np.ndarray
-    cases: np.ndarray
-    alerts: list[Event]
+def analysed(engine: Engine, batches: Iterable[np.ndarray]) -> Generator[Step, None, None]:
+    """`batches` holds flow records."""
+    now, damage = 0.0, None
+    try:
+        for flows in batches:
+            now = float(flows["emitted"][-1])
+            yield engine.step(engine.activity.observe(flows), now)
+    except UserError as error:  # report what came before the damage first
+        damage = error
+    if not damage or engine.is_watching or engine.site.flows >= MIN_FLOWS:
+        yield engine.finish(now)
+    if damage:
+        raise damage
 
 
-def observations(paths: Paths) -> Iterator[np.ndarray]:
-    return map(Activity().observe, stream_flows(paths))
+def calibrated(
+    detector: Detector,
+    batches: Iterable[np.ndarray],
+    windows: int = WINDOWS,
+    is_vetted: bool = False,
+    home: Sequence[Network] = (),
+) -> Site:
+    """A site whose habits are these flows. Unless they are vetted, blatant attacks that came and went are left out."""
+    engine = Engine(detector, calibration_policy(Schedule(windows), is_vetted, home), Site())
+    for flows in filter(len, batches):
+        engine.step(engine.activity.observe(flows), float(flows["emitted"][-1]))
+    return engine.calibrate()
 
 
-def calibrate_on(detector: Detector, paths: Paths, windows: int, is_vetted: bool = False) -> Profile:
-    learner = Learner(Schedule(windows), detector.layout.steps)
-    for seen in observations(paths):
-        learner.add(seen)
-    return learner.calibrated(detector, is_vetted)
+def attack_free(detector: Detector, batches: Iterable[np.ndarray]) -> np.ndarray:
+    """The OBSERVATIONs that a calibration would learn from."""
+    engine = Engine(detector, calibration_policy(Schedule(), is_vetted=False), Site())
+    steps = list(analysed(engine, filter(len, batches)))
+    seen, cases = (joined([getattr(step, name) for step in steps]) for name in ("seen", "cases"))
+    is_kept = ~np.isin(cases, np.array([incident.id for incident in engine.passing_attacks], np.uint64))
+    return seen.compress(is_kept) if is_kept.sum() >= MIN_FLOWS else seen
 
 
-class Analysis:
-    """One pass over recorded traffic. Without a profile, it learns as a live agent would, in memory."""
-
-    def __init__(self, detector: Detector, profile: Profile | None, policy: Policy) -> None:
-        self._detector, self._windows = detector, policy.schedule.windows
-        self._profile = profile and for_graph(detector, profile, self._windows)
-        self.pipeline = Pipeline(policy, None if profile else Learner(policy.schedule, detector.layout.steps))
-        if self._profile:
-            self.pipeline.use(detector, self._profile)
-        self._unscored: list[np.ndarray] = []
-        self._now = 0.0
-
-    def run(self, batches: Iterable[np.ndarray]) -> Generator[Step, None, None]:
-        damage = None
-        try:
-            for seen in batches:
-                yield from self._steps(seen)
-        except UserError as error:  # report what came before the damage first
-            damage = error
-        if self._unscored and not (damage and len(joined(self._unscored)) < MIN_FLOWS):
-            yield from self._fit()
-        self.pipeline.tracker.end_all(self._now)
-        yield self._step(np.zeros(0, OBSERVATION), np.zeros(0, np.float32), np.zeros(0, np.uint64))
-        if damage:
-            raise damage
-
-    def _steps(self, seen: np.ndarray) -> Iterator[Step]:
-        learner = self.pipeline.learner
-        while len(seen):
-            part, seen = np.split(seen, [learner.room(seen) if learner else len(seen)])
-            scores, cases = self.pipeline.process(part)
-            if self.pipeline.is_watching:
-                yield self._step(part, scores, cases)
-            else:
-                self._unscored.append(part)
-            if learner and learner.is_due:
-                yield from self._fit()
-
-    def _fit(self) -> Iterator[Step]:
-        learner = self.pipeline.learner
-        assert learner
-        self._profile = learn(self._detector, self._profile, learner.take(self.pipeline.tracker), self._windows)
-        self.pipeline.use(self._detector, self._profile)
-        if self._unscored:
-            seen, self._unscored = joined(self._unscored), []
-            log.info(
-                "No profile, so calibrated in memory on the first %d flows, and learning on from there.", len(seen)
-            )
-            yield self._step(seen, *self.pipeline.score(seen))
-
-    def _step(self, seen: np.ndarray, scores: np.ndarray, cases: np.ndarray) -> Step:
-        if len(seen):
-            self._now = float(seen["flow"]["emitted"][-1])
-        return Step(seen, scores, cases, [alert for _, alert in self.pipeline.alerts(self._now)])
+def calibration_policy(schedule: Schedule, is_vetted: bool, home: Sequence[Network] = ()) -> Policy:
+    return Policy(Origin("calibration"), schedule=schedule, home=home, trust="all" if is_vetted else "most")
 
 
 def write_scores(steps: Iterable[Step], out: BinaryIO) -> Generator[Step, None, None]:
@@ -106,7 +68,7 @@ def write_scores(steps: Iterable[Step], out: BinaryIO) -> Generator[Step, None, 
                 for column in (flows_of(step.seen), step.scores, step.cases):
                     spool.write(column.view(np.uint8).data)
                 sizes.append(len(step.seen))
-                incidents |= {int(alert["incident"]["id"], 16) for alert in step.alerts}
+                incidents |= {int(alert["incident"]["id"], 16) for alert in step.events if "incident" in alert}
                 yield step
         finally:
             spool.seek(0)

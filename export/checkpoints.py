@@ -1,11 +1,10 @@
 """A checkpoint as a bundle, and its target site as a profile. This half of the export needs torch and onnx."""
 
 from edge_agent.errors import UserError
-from edge_agent.inference.backends import detector_for
 from edge_agent.inference.backends.onnx_runtime import OnnxRuntime
 from edge_agent.inference.bundle import Bundle
-from edge_agent.site.calibrate import calibrate
-from edge_agent.site.profile import Profile
+from edge_agent.site.learning import site_from
+from edge_agent.site.site import Site
 from export.graph import onnx_graph
 from export.parity import check_parity
 from train.checkpoint import Checkpoint
@@ -18,7 +17,9 @@ def bundle_of(checkpoint: Checkpoint) -> Bundle:
     return bundle
 
 
-def profile_of(checkpoint: Checkpoint, bundle: Bundle) -> Profile:
+def profile_of(checkpoint: Checkpoint, bundle: Bundle) -> Site:
     if checkpoint.target is None:
         raise UserError("the checkpoint has no target site; make one with edge-train adapt --target")
-    return calibrate(detector_for(bundle, "cpu"), checkpoint.target.seen, heads=checkpoint.target.heads)
+    site = site_from(checkpoint.target.seen)
+    site.heads, site.graph_hash = checkpoint.target.heads, bundle.graph_hash
+    return site

@@ -44,11 +44,11 @@ def export(model: Path | None, output: Path, trt: bool, profile: Path | None) ->
     (with_engine(bundle) if trt else bundle).save(output)
     log.info("wrote %s", output)
     if profile:
+        from edge_agent.control.decide import install, local_operator
+
         state = StateFolder(profile)
-        state.create()
-        with state.editing():
-            state.save_profile(site)
-        log.info("wrote %s", state.profile)
+        install(state, site, local_operator())
+        log.info("wrote %s", state.database)
 
 
 def main() -> None:

@@ -11,7 +11,7 @@ from tqdm import trange
 
 from calibration.heads import Heads
 from edge_agent.errors import UserError
-from edge_agent.site.calibrate import MIN_FLOWS
+from edge_agent.site.site import MIN_FLOWS
 from train.batches import Batch, WindowStore
 from train.checkpoint import Checkpoint, Target
 from train.config import Config
@@ -45,10 +45,10 @@ def adapt(
 ) -> Checkpoint:
     """`source` and `target` are arrays of FLOW records. The result's `target` holds the new site's heads."""
     config = _checked(parent, config)
-    seen = observed(target)
+    seen = observed(replace(parent, target=None).detector(), target)
     if config.adapt.heads == "none":
         return replace(parent, config=config, history=[], target=Target(parent.heads, stored(seen)))
-    windows = target_windows(replace(parent, target=None).detector(), seen, config)
+    windows = target_windows(parent.layout, seen, config)
     if config.adapt.trim:
         store = WindowStore(windows, parent.layout, torch.device("cpu"))
         errors = published_scores(parent.network, store, affines(parent.heads))

@@ -10,7 +10,7 @@ import torch
 
 from calibration.heads import Heads, Outputs
 from edge_agent.errors import UserError
-from edge_agent.features.activity import OBSERVATION
+from edge_agent.features.activity import MEASURED_FLOW
 from edge_agent.features.windows import Layout
 from edge_agent.files import replacing
 from edge_agent.inference.scorer import Detector
@@ -49,7 +49,7 @@ class Target:
     """The site that a checkpoint was adapted to."""
 
     heads: Heads
-    seen: np.ndarray  # its normal OBSERVATIONs
+    seen: np.ndarray  # a sample of its normal flows, as MEASURED_FLOWs
 
 
 @dataclass(frozen=True)
@@ -84,7 +84,9 @@ class Checkpoint:
         }
         if self.target:
             content["target_heads"] = [torch.tensor(part) for part in self.target.heads]
-            content["target_seen"] = torch.from_numpy(self.target.seen.view(np.uint8).reshape(-1, OBSERVATION.itemsize))
+            content["target_seen"] = torch.from_numpy(
+                self.target.seen.view(np.uint8).reshape(-1, MEASURED_FLOW.itemsize)
+            )
             content["target_has_vlans"] = True
         write_tensors(path, content)
 
@@ -97,7 +99,7 @@ class Checkpoint:
             network = network_for(layout, config).eval()
             network.load_state_dict(content["weights"])
             if "target_heads" in content:
-                seen = content["target_seen"].numpy().view(OBSERVATION).squeeze(1)
+                seen = content["target_seen"].numpy().view(MEASURED_FLOW).squeeze(1)
                 if "target_has_vlans" not in content:  # those bytes were padding, which holds anything
                     seen["flow"]["vlan"] = 0
                 target = Target(Heads(*(part.numpy() for part in content["target_heads"])), seen)

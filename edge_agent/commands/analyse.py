@@ -10,7 +10,17 @@ from typing import Any
 import click
 
 from edge_agent.commands.options import BROKER, MODEL, POLICY, ManyFiles, options, rank, reads_file
-from edge_agent.commands.settings import Given, broker_of, detector_of, open_output, policy_of, print_events, started
+from edge_agent.commands.settings import (
+    Given,
+    broker_of,
+    detector_of,
+    engine_of,
+    home_of,
+    open_output,
+    policy_of,
+    print_events,
+    started,
+)
 from edge_agent.errors import UserError
 from edge_agent.files import DEMO, PACKAGED_MODEL
 from edge_agent.site.folder import StateFolder
@@ -28,7 +38,7 @@ DELIVERY_SECONDS = 15.0
 @click.version_option(package_name="cda-adn")
 @options("iface", "read", "scores", *MODEL, *POLICY, *BROKER, "home_assistant", "metrics")
 def agent(**given: Any) -> None:
-    """Find attacks on a live interface or in a file, and print alerts as JSON lines."""
+    """Find attacks on a live interface or in a file, and print events as JSON lines."""
     if click.get_current_context().invoked_subcommand:
         return
     if reads_file():
@@ -52,14 +62,15 @@ def agent(**given: Any) -> None:
 
 
 def _analyse(given: Given) -> None:
-    from edge_agent.offline import Analysis, observations, write_scores
+    from edge_agent.capture.files import stream_flows
+    from edge_agent.offline import analysed, write_scores
 
     policy = policy_of(given)
     # A broker in the gateway's config file isn't meant for a file named on the command line.
     broker = broker_of(given) if rank("mqtt") <= rank("read") else None
-    detector, profile = detector_of(given), StateFolder(given["state"]).load_profile()
-    batches = started(observations(given["read"]))
-    steps, count, incidents = Analysis(detector, profile, policy).run(batches), 0, 0
+    batches = started(stream_flows(given["read"]))
+    engine = engine_of(given, policy)
+    steps, count, incidents = analysed(engine, batches), 0, 0
     with ExitStack() as stack:
         if given["scores"]:
             steps = write_scores(steps, stack.enter_context(open_output(given["scores"], given["read"])))
@@ -71,43 +82,47 @@ def _analyse(given: Given) -> None:
             publisher = stack.enter_context(Publisher(broker, policy.origin.sensor, None))
         for step in steps:
             if publisher:
-                publisher.send(step.alerts)
-            print_events(step.alerts)
+                publisher.send(step.events)
+            print_events(step.events)
             count += len(step.seen)
-            incidents += sum(alert["incident"]["state"] == "open" for alert in step.alerts)
+            incidents += sum(event["incident"]["state"] == "open" for event in step.events if "incident" in event)
         while publisher and (queued := publisher.stats()["queued"]):
             if not publisher.drain(DELIVERY_SECONDS) and publisher.stats()["queued"] == queued:
                 raise UserError(f"{queued} alerts didn't reach {broker}; check the broker, and read the file again")
-    log.info("Flows: %d; incidents: %d; backend: %s.", count, incidents, detector.backend)
+    log.info("Flows: %d; incidents: %d; backend: %s.", count, incidents, engine.detector.backend)
 
 
 @click.command()
 @click.argument("more_files", nargs=-1, type=click.Path(path_type=Path, readable=False), metavar="[FILE]...")
-@options("iface", "read", *MODEL, "learn_seconds", "vetted")
+@options("iface", "read", *MODEL, "learn_seconds", "vetted", "home_net")
 def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
     """Make the site's profile from normal traffic: --read FILE... or --iface NAME."""
+    from edge_agent.control.decide import install, local_operator
+
     state, is_offline = StateFolder(given["state"]), more_files or reads_file()
-    detector = detector_of(given)
+    detector, home = detector_of(given), home_of(given)
     if is_offline:
+        from edge_agent.capture.files import stream_flows
         from edge_agent.capture.inputs import files_in
-        from edge_agent.offline import calibrate_on
+        from edge_agent.offline import calibrated
 
         paths = [*(given["read"] if rank("read") == 0 or not more_files else ()), *more_files]
         files_in(paths)  # a wrong name fails before the state folder is made
         state.create()
-        profile = calibrate_on(detector, paths, given["windows"], given["vetted"])
+        site = calibrated(detector, stream_flows(paths), given["windows"], given["vetted"], home)
     else:
         from edge_agent.live.service import calibrate_live
         from edge_agent.live.tap import Tap
-        from edge_agent.site.learner import Schedule
+        from edge_agent.offline import calibration_policy
+        from edge_agent.site.site import Schedule
 
         tap = Tap(given["iface"])
         state.create()
-        profile = calibrate_live(detector, tap, Schedule(given["windows"], given["learn_seconds"]), given["vetted"])
-    with state.editing():
-        state.save_profile(profile)
-    facts = (len(profile.normal), profile.age / 60, profile.baseline.device_count, detector.backend, state.profile)
-    log.info("Calibrated on %d flows from %.0f minutes and %d devices; backend: %s. Saved as %s", *facts)
+        schedule = Schedule(given["windows"], given["learn_seconds"])
+        site = calibrate_live(detector, tap, calibration_policy(schedule, given["vetted"], home))
+    install(state, site, local_operator())
+    facts = (site.flows, site.age / 60, len(site.inventory), len(site.habits), detector.backend, state.database)
+    log.info("Calibrated on %d flows from %.0f minutes: %d devices and %d habits; backend: %s. Saved in %s", *facts)
 
 
 @click.command()
@@ -129,19 +144,20 @@ def flows(read: tuple[Path, ...], output: Path | None) -> None:
 @click.command()
 def demo() -> None:
     """Calibrate and detect on a small packaged capture. Needs neither root nor a broker."""
+    from edge_agent.capture.files import stream_flows
+    from edge_agent.engine import Engine, Policy
     from edge_agent.incidents.alerts import Origin
     from edge_agent.inference.backends import load_detector
-    from edge_agent.offline import Analysis, calibrate_on, observations
-    from edge_agent.pipeline import Policy
+    from edge_agent.offline import analysed, calibrated
 
-    detector, policy = load_detector(PACKAGED_MODEL), Policy(Origin("demo"))
-    profile = calibrate_on(detector, [DEMO / "normal.pcap.gz"], policy.schedule.windows)
-    log.info("Calibrated on %d normal flows of a small plant: MQTT, Modbus and DNS.", len(profile.normal))
+    detector = load_detector(PACKAGED_MODEL)
+    site = calibrated(detector, stream_flows(DEMO / "normal.pcap.gz"))
+    log.info("Calibrated on %d normal flows of a small plant: MQTT, Modbus and DNS.", site.flows)
     log.info("Now reading more of its traffic, with a port scan and a flood from forged sources in it.")
     incidents: dict[str, str] = {}
-    for step in Analysis(detector, profile, policy).run(observations(DEMO / "attacks.pcap.gz")):
-        print_events(step.alerts)
-        incidents |= {alert["incident"]["id"]: alert["alert"]["signature"] for alert in step.alerts}
+    for step in analysed(Engine(detector, Policy(Origin("demo")), site), stream_flows(DEMO / "attacks.pcap.gz")):
+        print_events(step.events)
+        incidents |= {each["incident"]["id"]: each["alert"]["signature"] for each in step.events if "incident" in each}
     log.info("Found %d incidents:", len(incidents))
     for sentence in incidents.values():
         log.info("  %s", sentence)
@@ -155,7 +171,7 @@ def report(**given: Any) -> None:
 
     state = StateFolder(given["state"])
     if given["read"]:
-        page = file_report(given["read"], detector_of(given), state.load_profile(), policy_of(given))
+        page = file_report(given["read"], engine_of(given, policy_of(given)))
     else:
         page = state_report(state, given["false_alerts_per_day"])
     with open_output(given["output"], given["read"]) as out:

@@ -9,8 +9,7 @@ from typing import Any
 import click
 
 from edge_agent.commands.options import BROKER, MODEL, options
-from edge_agent.commands.settings import broker_of, detector_of
-from edge_agent.errors import UserError
+from edge_agent.commands.settings import broker_of
 from edge_agent.site.folder import StateFolder
 from edge_agent.views.status import status_lines
 
@@ -40,16 +39,23 @@ def watch(**given: Any) -> None:
 @click.argument("incident")
 @options(*MODEL)
 def accept(incident: str, **given: Any) -> None:
-    """Teach the site that an incident was normal."""
-    from edge_agent.site.journal import Journal, accepting
+    """Say that what an incident's alerts named is normal for that device."""
+    from edge_agent.control import decide
 
-    state = StateFolder(given["state"])
-    entry = Journal(state.incidents).find(incident)
-    with state.editing():
-        if (profile := state.load_profile()) is None:
-            raise UserError(f"{state.path} holds no profile; let the agent finish learning first")
-        state.save_profile(accepting(detector_of(given), profile, entry, given["windows"]))
-    log.info("Now normal here: %s", entry.alerts[-1]["alert"]["signature"])
+    allowed = decide.accept(StateFolder(given["state"]), incident, decide.local_operator())
+    log.info("Now normal here:")
+    for words in allowed:
+        log.info("  %s", words)
+
+
+@click.command()
+@options("state")
+def relearn(state: Path) -> None:
+    """Have the agent learn the site anew. Incidents, and what was accepted, stay."""
+    from edge_agent.control import decide
+
+    decide.install(StateFolder(state), None, decide.local_operator())
+    log.info("The agent learns anew. `edge-agent restore profile` goes back.")
 
 
 @click.command()
@@ -70,10 +76,14 @@ def rollout(bundle: Path, state: Path, backend: str) -> None:
 @click.argument("what", type=click.Choice(["profile", "model"]))
 @options("state")
 def restore(what: str, state: Path) -> None:
-    """Swap the profile or the model with the previous one."""
-    folder = StateFolder(state)
-    (folder.restore_profile if what == "profile" else folder.restore_model)()
+    """Undo the last accept, calibrate or relearn, or swap the model with the previous one."""
+    if what == "profile":
+        from edge_agent.control import decide
+
+        decide.restore(StateFolder(state), decide.local_operator())
+    else:
+        StateFolder(state).restore_model()
     log.info("Restored the previous %s.", what)
 
 
-COMMANDS = (status, watch, accept, rollout, restore)
+COMMANDS = (status, watch, accept, relearn, rollout, restore)

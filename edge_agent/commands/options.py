@@ -83,10 +83,15 @@ _OPTIONS: dict[str, dict[str, Any]] = {
         "metavar": "RULE",
         "help": "As in device=192.0.2.7,port=443.",
     },
+    "home_net": {
+        "multiple": True,
+        "metavar": "NETWORK",
+        "help": "The site's own addresses, as in 192.0.2.0/24. By default they are inferred.",
+    },
     "windows": {
-        "type": click.IntRange(1, 5000),
+        "type": click.IntRange(0, 5000),
         "default": 100,
-        "help": "K: the windows that the heads are fitted on.",
+        "help": "K: the windows that the heads are fitted on. 0 keeps the model's own.",
     },
     "learn_seconds": {"type": _Positive(1), "default": 3600.0, "help": "The longest wait for a first profile."},
     "refine_seconds": {"type": _Positive(0), "default": 86400.0, "help": "How long the profile is refitted often."},
@@ -102,7 +107,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "json": {"is_flag": True, "help": "Print JSON."},
 }
 MODEL = ("state", "model", "backend", "windows")
-POLICY = ("false_alerts_per_day", "mute", "learn_seconds", "refine_seconds", "sensor")
+POLICY = ("false_alerts_per_day", "mute", "home_net", "learn_seconds", "refine_seconds", "sensor")
 BROKER = ("mqtt", "mqtt_password_file", "mqtt_ca", "mqtt_cert", "mqtt_key")
 
 

@@ -22,9 +22,9 @@ class Measure:
 
 
 MEASURES = (
-    Measure("packets_sent", "packets", "sent {n} packets to {peer} on {service} in one flow"),
-    Measure("bytes_sent", "bytes", "sent {n} bytes to {peer} on {service} in one flow"),
-    Measure("bytes_received", "bytes", "received {n} bytes from {peer} on {service} in one flow"),
+    Measure("packets_sent", "packets", "sent {n} packets to {peer} on {service} in one flow of {span}"),
+    Measure("bytes_sent", "bytes", "sent {n} bytes to {peer} on {service} in one flow of {span}"),
+    Measure("bytes_received", "bytes", "received {n} bytes from {peer} on {service} in one flow of {span}"),
     Measure("size_sent", "bytes", "sent packets of {n} bytes to {peer} on {service}", tolerance=0.15),
     Measure("size_received", "bytes", "received packets of {n} bytes from {peer} on {service}", tolerance=0.15),
     Measure("duration", "seconds", "talked to {peer} on {service} for {n} s", tolerance=1.0),
@@ -42,6 +42,7 @@ MEASURES = (
     Measure("address_claims", "claims", "was claimed {n} times by {mac}, which isn't its owner", TREND_SECONDS, 0.2),
 )
 MEASURE_NAMES = tuple(measure.name for measure in MEASURES)
+GROWING = ("bytes_sent", "bytes_received", "byte_trend", "flow_trend", "hosts_contacted", "ports_contacted")
 
 NOVELTIES = {
     "new_device": "is a new device here, and talked to {peer} on {service}",

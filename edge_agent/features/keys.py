@@ -7,14 +7,12 @@ class KeySet:
     """Per-key arrays have one more row at the end, which is where -1, the index of an unknown key, points."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        unique, self.first, self.members, counts = np.unique(
-            keys.astype(np.uint64), return_index=True, return_inverse=True, return_counts=True
-        )
+        unique, counts = np.unique(keys.astype(np.uint64), return_counts=True)
         self._keys = np.append(unique, ~np.uint64(0))
-        self.counts = np.append(counts, 0)
+        self.counts = np.append(counts, 0).astype(np.int32)
 
     def __len__(self) -> int:
-        return len(self.first)
+        return len(self._keys) - 1
 
     def find(self, keys: np.ndarray) -> np.ndarray:
         at = np.searchsorted(self._keys, keys.astype(np.uint64, copy=False))
@@ -22,3 +20,7 @@ class KeySet:
 
     def count(self, keys: np.ndarray) -> np.ndarray:
         return self.counts[self.find(keys)]
+
+    def total(self, keys: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
+        """For each of the set's keys, how often it is among `keys`, or the sum of their weights."""
+        return np.bincount(self.find(keys), weights, len(self) + 1).astype(np.float32)

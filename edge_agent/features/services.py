@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.compiled import mix
+from edge_agent.compiled import for_kernels_too, mix
 from edge_agent.flows import record
 from edge_agent.flows.record import ARP, ICMP, ICMPV6, IPV4_PREFIX, TCP, UDP
 
@@ -11,12 +11,15 @@ REPLY = 1 << 16
 DYNAMIC = 0xFFFF  # stands for all the ports that systems hand out at random
 _FIRST_DYNAMIC = 32768
 _ARP_ANNOUNCEMENT = 3
+_BARE_BYTES = 80  # IPv6 and TCP headers with their options
+_BANNER_BYTES = 400  # a handshake and a greeting
 
 # Names, addresses, time and discovery: every device does these when it starts, and now and then after.
 UPKEEP_PORTS = (53, 67, 68, 123, 137, 138, 546, 547, 1900, 3702, 5351, 5353, 5355)
 SHARING_PORTS = (139, 445, 515, 548, 631, 9100)  # files and printers
 WEB_PORTS = (80, 443, 8080, 8443)
 # Remote shells and industrial protocols: one flow can change what a machine does.
+LOGIN_PORTS = (21, 22, 23, 2323, 3389, 5555, 5900)
 CONTROL_PORTS = (21, 22, 23, 102, 502, 2323, 2404, 3389, 4840, 5555, 5900, 20000, 44818, 47808)
 
 hashed = mix.py_func  # the same hash, over arrays
@@ -50,6 +53,12 @@ def is_plain_port(services: np.ndarray) -> np.ndarray:
     return ((proto == TCP) | (proto == UDP)) & (services & REPLY == 0) & ~_IS_WELL_KNOWN[services & 0xFFFF]
 
 
+@for_kernels_too
+def is_web(service: np.ndarray) -> np.ndarray:
+    port = service & 0x1FFFF
+    return ((service >> 17 == TCP) | (service >> 17 == UDP)) & ((port == 80) | (port == 443))
+
+
 def service_text(service: int) -> str:
     proto, port = service >> 17, service & 0xFFFF
     name = record.PROTOCOL_NAMES[proto]
@@ -62,21 +71,30 @@ def service_text(service: int) -> str:
     return f"a high {name} port" if port == DYNAMIC else f"{name} port {port}" if port else name
 
 
+@for_kernels_too
+def _within(half: np.ndarray, start: int, bits: int) -> np.ndarray:
+    """Whether half an address lies among the 2**bits from `start`."""
+    return half >> np.uint64(bits) == np.uint64(start >> bits)
+
+
 def is_ipv4(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
-    return (hi == 0) & (lo >> 32 == 0xFFFF)
+    return (hi == 0) & _within(lo, IPV4_PREFIX, 32)
 
 
+@for_kernels_too
 def is_link_scoped(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
     """Unspecified and link-local addresses, which a device uses beside its real one."""
-    return (hi >> 54 == 0x3FA) | ((hi == 0) & ((lo == 0) | (lo == IPV4_PREFIX) | (lo >> 16 == 0xFFFFA9FE)))
+    is_low = (lo == 0) | _within(lo, IPV4_PREFIX, 0) | _within(lo, IPV4_PREFIX | 0xA9FE0000, 16)
+    return (hi >> np.uint64(54) == 0x3FA) | ((hi == 0) & is_low)
 
 
+@for_kernels_too
 def is_private(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
-    first, second = lo >> 24 & 255, lo >> 16 & 255
-    private = (
-        (first == 10) | (first == 127) | ((first == 172) & (second >> 4 == 1)) | ((first == 192) & (second == 168))
-    )
-    return (is_ipv4(hi, lo) & private) | (hi >> 57 == 0x7E) | is_link_scoped(hi, lo) | ((hi == 0) & (lo == 1))
+    """Not routed on the Internet. That includes 100.64/10, which carriers and overlay networks hand out."""
+    is_low = (lo == 1) | _within(lo, IPV4_PREFIX | 10 << 24, 24) | _within(lo, IPV4_PREFIX | 127 << 24, 24)
+    is_low |= _within(lo, IPV4_PREFIX | 0xAC100000, 20) | _within(lo, IPV4_PREFIX | 0xC0A80000, 16)
+    is_low |= _within(lo, IPV4_PREFIX | 0x64400000, 22)
+    return ((hi == 0) & is_low) | (hi >> np.uint64(57) == 0x7E) | is_link_scoped(hi, lo)
 
 
 def is_to_group(flows: np.ndarray, services: np.ndarray) -> np.ndarray:
@@ -94,6 +112,16 @@ def has_failed(flows: np.ndarray, to_group: np.ndarray) -> np.ndarray:
     return (was_refused | was_unanswered) & ~flows["continued"] & ~to_group
 
 
+def is_probe(seen: np.ndarray) -> np.ndarray:
+    """Of OBSERVATIONs: only finds out whether someone is there, as it is small and fails or carries no data."""
+    flows = seen["flow"]
+    proto, size = flows["proto"], flows["src_bytes"] / np.maximum(flows["src_packets"], 1)
+    is_empty = (flows["src_flags"] & (record.SYN | record.PSH) == record.SYN) & (flows["dest_bytes"] < _BANNER_BYTES)
+    is_tcp_probe = (size <= _BARE_BYTES) & (seen["failed"] | is_empty)
+    is_other_probe = (size <= 2 * _BARE_BYTES) & np.where(proto == UDP, seen["failed"], proto <= ARP)
+    return np.where(proto == TCP, is_tcp_probe, is_other_probe) & ~flows["continued"] & ~seen["to_group"]
+
+
 def service_traits(services: np.ndarray) -> dict[str, np.ndarray]:
     proto, port = services >> 17, services & 0xFFFF
     has_ports, is_icmp = (proto == TCP) | (proto == UDP), (proto == ICMP) | (proto == ICMPV6)
@@ -106,7 +134,8 @@ def service_traits(services: np.ndarray) -> dict[str, np.ndarray]:
         "upkeep": ((proto == UDP) & _IS_UPKEEP[port])
         | (is_icmp & is_icmp_upkeep)
         | (proto == ARP)
-        | (proto == record.IGMP),
+        | (proto == record.IGMP)
+        | (proto == record.LLDP),
         "web": has_ports & _IS_WEB[port],
         "sharing": has_ports & _IS_SHARING[port],
         "control": has_ports & _IS_CONTROL[port],

@@ -15,6 +15,7 @@ from edge_agent.errors import UserError
 from edge_agent.features.catalog import FEATURES
 
 STREAMS = 16384  # more than this share their histories
+_NEVER_ZERO = FEATURES.index("baseline_span")
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,12 @@ class Layout:
             raise UserError(f"unknown features {', '.join(unknown)}; this version has {', '.join(FEATURES)}")
 
     def rows(self, values: np.ndarray) -> np.ndarray:
-        """(flows, FEATURES) to this model's standardised columns."""
-        chosen = values.T[[FEATURES.index(name) for name in self.features + self.context]]
-        chosen -= np.array(self.mean, np.float32)[:, None]
-        chosen /= np.array(self.scale, np.float32)[:, None]
-        return chosen.T
+        """(..., FEATURES) to this model's standardised columns. Padding, which is all zeros, stays so."""
+        chosen = values.take([FEATURES.index(name) for name in self.features + self.context], axis=-1)
+        chosen -= np.array(self.mean, np.float32)
+        chosen /= np.array(self.scale, np.float32)
+        chosen[values[..., _NEVER_ZERO] == 0] = 0
+        return chosen
 
     def inputs(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(windows, steps, columns) as the network's features and context."""

@@ -85,12 +85,16 @@ def pack_addresses(texts: Iterable[str]) -> np.ndarray:
     return np.frombuffer(b"".join(map(pack_address, texts)), ">u8").astype("u8").reshape(-1, 2)
 
 
+def network_bits(network: IPv4Network | IPv6Network) -> tuple[int, int, int, int]:
+    """The halves of its address, then of its mask."""
+    address = int(network.network_address) | (IPV4_PREFIX if network.version == 4 else 0)
+    return *divmod(address, 1 << 64), *divmod((1 << 128) - network.num_addresses, 1 << 64)
+
+
 def is_in_network(flows: np.ndarray, end: str, network: IPv4Network | IPv6Network) -> np.ndarray:
     """Whether each flow's "src" or "dest" address lies in the network."""
-    hi, lo = divmod(int(network.network_address) | (IPV4_PREFIX if network.version == 4 else 0), 1 << 64)
-    hi_mask, lo_mask = divmod((1 << 128) - network.num_addresses, 1 << 64)
-    is_hi_equal = flows[f"{end}_hi"] & np.uint64(hi_mask) == np.uint64(hi)
-    return is_hi_equal & (flows[f"{end}_lo"] & np.uint64(lo_mask) == np.uint64(lo))
+    hi, lo, hi_mask, lo_mask = map(np.uint64, network_bits(network))
+    return (flows[f"{end}_hi"] & hi_mask == hi) & (flows[f"{end}_lo"] & lo_mask == lo)
 
 
 def address_text(hi: int, lo: int) -> str:

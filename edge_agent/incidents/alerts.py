@@ -2,26 +2,13 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from edge_agent.events import Event, envelope, eve_time, health_event
-from edge_agent.features.baseline import Baseline
-from edge_agent.features.catalog import MEASURE_NAMES, MEASURES, NOVELTIES
-from edge_agent.features.services import service_text
-from edge_agent.flows.community_id import community_id
-from edge_agent.flows.record import PROTOCOL_NAMES, SCTP, TCP, UDP, address_text, mac_text
-from edge_agent.incidents.bursts import ANYONE
-from edge_agent.incidents.tracker import Case, Change
+from edge_agent.features.services import CONTROL_PORTS
+from edge_agent.incidents.incident import MOST_COUNTED, Incident, Message
+from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD, INTERNET_PROBES, NEW_DEVICE, SCANS
 
-FIRST_SIGNATURE_ID = 9000001
-_SIGNATURES = {name: number for number, name in enumerate((*MEASURE_NAMES, *NOVELTIES))}
-_MOST_REASONS = 4
-# These name the kind of attack, so they lead even where sheer volume is the larger error.
-_TELLING = {"address_claims": 8.0, "hosts_contacted": 3.0, "ports_contacted": 3.0, "sources": 1.5, "new_peer": 1.3}
-
-
-def incident_name(case_id: int) -> str:
-    return f"{case_id:016x}"
+_MOST_LISTED = 8
+_OUTLANDISH = 5.0  # a single flow's score
 
 
 @dataclass(frozen=True)
@@ -32,76 +19,121 @@ class Origin:
     def health(self, time: float, kind: str, message: str) -> Event:
         return health_event(time, self.sensor, self.interface, kind, message)
 
-    def alert(self, change: Change, threshold: float, baseline: Baseline) -> Event:
-        case = change.case
-        assert case.example is not None
-        flow, reasons = case.example[0]["flow"], _reasons(case, baseline)
-        source, peer = _ends(flow)
-        sentence = f"{source} {reasons[0]['text']}"
-        if case.has_many_sources:
-            service = service_text(int(case.example["service"][0]))
-            sentence = f"Many or forged sources opened {case.flows:,} unusual flows to {peer} on {service}"
-            sentence += ", or to other hosts" if case.key == ANYONE else ""
-        optional: Event = {"community_id": community_id(flow)}
-        if flow["src_mac"] and flow["dest_mac"]:
-            optional["ether"] = {"src_mac": mac_text(flow["src_mac"]), "dest_mac": mac_text(flow["dest_mac"])}
-        has_ports = flow["proto"] in (TCP, UDP, SCTP)
+    def alert(self, incident: Incident, message: Message, now: float) -> Event:
+        account, kind = incident.account, incident.kind
+        is_crowd = kind.family == "crowd" and len(incident.hosts) > 1
+        subject = {"role": "victim", "address": account.flow["dest_ip"]}
+        reasons = _extent(incident)
+        reasons += [each for each in account.reasons if not reasons or each["feature"] != reasons[0]["feature"]]
+        reasons += _other_behaviours(incident)
+        sentence = reasons[0]["text"] if is_crowd else f"{account.name} {reasons[0]['text']}"
+        if message == "update" and incident.returned_at is not None:
+            sentence += f" (reported since {eve_time(incident.start)[:10]})"
+        if incident.state == "accepted" and incident.alert:  # what was accepted is what the operator had read
+            sentence, reasons = incident.alert["alert"]["signature"], incident.alert["incident"]["reasons"]
+        techniques = [*dict.fromkeys((*account.techniques, *kind.techniques))]
         return {
-            **envelope("alert", change.time, self.sensor, self.interface),
-            "src_ip": source,
-            "dest_ip": peer,
-            **({"src_port": int(flow["src_port"]), "dest_port": int(flow["dest_port"])} if has_ports else {}),
-            "proto": PROTOCOL_NAMES[flow["proto"]],
-            **{key: value for key, value in optional.items() if value},
+            **envelope("alert", now, self.sensor, self.interface),
+            **account.flow,
             "alert": {
                 "action": "allowed",
                 "gid": 1,
-                "signature_id": FIRST_SIGNATURE_ID + _SIGNATURES.get(reasons[0]["feature"], 999),
+                "signature_id": kind.signature_id,
                 "rev": 1,
-                "severity": 1 if case.peak > 6 * threshold else 2 if case.peak > 2 * threshold else 3,
+                "severity": _severity(incident),
                 "category": "Anomalous traffic",
                 "signature": sentence,
+                **({"metadata": {"mitre_technique_id": techniques}} if techniques else {}),
             },
             "incident": {
-                "id": incident_name(case.id),
-                "sequence": case.sequence,
-                "state": change.state,
-                "start": eve_time(case.start),
-                "end": eve_time(case.end),
-                "flows": case.flows,
-                "score": round(case.peak, 2),
-                "threshold": round(threshold, 2),
-                "subject": {"role": "victim", "address": peer}
-                if case.has_many_sources
-                else {"role": "source", "address": source},
+                "id": incident.name,
+                "sequence": incident.sequence,
+                "state": message,
+                "kind": kind.name,
+                **_figures(incident),
+                "threshold": round(incident.threshold, 2),
+                "subject": subject
+                if is_crowd or kind is DISTRIBUTED_FLOOD
+                else {"role": "source", "address": account.subject},
                 "reasons": reasons,
+                **({"accepted": incident.verdict} if incident.verdict else {}),
             },
         }
 
 
-def _ends(flow: np.void) -> tuple[str, str]:
-    return address_text(flow["src_hi"], flow["src_lo"]), address_text(flow["dest_hi"], flow["dest_lo"])
+def current(incident: Incident) -> Event:
+    """Its latest alert, with what it has grown to since, and the verdict on it."""
+    assert incident.alert
+    state = {"state": "close", "accepted": incident.verdict} if incident.state == "accepted" else {}
+    return incident.alert | {"incident": incident.alert["incident"] | _figures(incident) | state}
 
 
-def _reasons(case: Case, baseline: Baseline) -> list[Event]:
-    assert case.example is not None
-    seen = case.example[0]
-    names = {
-        "peer": _ends(seen["flow"])[1],
-        "service": service_text(int(seen["service"])),
-        "mac": mac_text(seen["flow"]["src_mac"]),
-    }
-    usual = baseline.usual(case.example)[0]
-    errors = {name.removeprefix("odd_"): error for name, error in case.example_errors.items()}
-    ranked = sorted(errors, key=lambda name: -errors[name] * _TELLING.get(name, 1.0))[:_MOST_REASONS]
-    reasons = []
-    for name in ranked:
-        observed, expected, text = 1, 0, NOVELTIES.get(name, "is unusual in " + name).format(**names)
-        if name in MEASURE_NAMES:
-            column = MEASURE_NAMES.index(name)
-            observed = round(float(np.expm1(seen["measures"][column])))
-            expected = round(float(usual[column]))
-            text = MEASURES[column].words.format(n=f"{observed:,}", **names)
-            text += f"; usually at most {expected:,}" if expected else ""
-        reasons.append({"feature": name, "observed": observed, "expected": expected, "text": text})
-    return reasons
+def _figures(incident: Incident) -> Event:
+    """What goes on growing between alerts."""
+    times = {"start": eve_time(incident.start), "end": eve_time(incident.end)}
+    return times | {"flows": incident.flows, "score": round(incident.peak, 2)}
+
+
+def _severity(incident: Incident) -> int:
+    """Reaching a shell or a controller makes it worse, the more so for an unknown host; so does sheer strangeness."""
+    is_control = incident.is_control or (incident.kind in SCANS and not incident.ports.isdisjoint(CONTROL_PORTS))
+    if incident.kind is INTERNET_PROBES:
+        return incident.kind.severity
+    worse = is_control * (1 + (incident.kind is NEW_DEVICE)) + (incident.account_weight[2] > _OUTLANDISH)
+    return max(incident.kind.severity - worse, 1)
+
+
+def _reason(feature: str, observed: int, text: str) -> Event:
+    return {"feature": feature, "observed": observed, "expected": 0, "text": text}
+
+
+def _counted(members: set[int], noun: str) -> str:
+    count = len(members)
+    return f"over {MOST_COUNTED:,} {noun}s" if count >= MOST_COUNTED else f"{count:,} {noun}{'s' * (count != 1)}"
+
+
+def _ports(ports: set[int]) -> str:
+    """Shells and industrial protocols first."""
+    listed = sorted(ports, key=lambda port: (port not in CONTROL_PORTS, port))[:_MOST_LISTED]
+    return ", ".join(map(str, listed)) + (", ..." if len(ports) > len(listed) else "")
+
+
+def _extent(incident: Incident) -> list[Event]:
+    """A scan or a crowd is told by what it has really covered, not by any one of its flows."""
+    account, hosts, ports = incident.account, incident.hosts, incident.ports
+    span = f"in {span_text(incident.end - incident.start)}"
+    if incident.kind is DISTRIBUTED_FLOOD and len(hosts) > 1:
+        text = f"{_counted(hosts, 'source')}, which may be forged, opened {incident.flows:,} flows to {account.peer}"
+        return [_reason("sources", len(hosts), f"{text} on {account.service} {span}")]
+    if incident.kind is INTERNET_PROBES and len(hosts) > 1:
+        text = f"{_counted(hosts, 'host')} on the Internet probed the site {span}, as on {account.peer}"
+        return [_reason("sources", len(hosts), text + f"; ports {_ports(ports)}" * bool(ports))]
+    if incident.kind not in SCANS or incident.account_weight[1] < SCANS[0].rank:
+        return []
+    where = account.peer if len(hosts) == 1 else _counted(hosts, "host")
+    if len(ports) > 1:
+        return [
+            _reason(
+                "ports_contacted", len(ports), f"tried {_counted(ports, 'port')} on {where} {span}: {_ports(ports)}"
+            )
+        ]
+    return (
+        [_reason("hosts_contacted", len(hosts), f"tried {where} on {account.service} {span}")] if len(hosts) > 1 else []
+    )
+
+
+def _other_behaviours(incident: Incident) -> list[Event]:
+    """What else no alert has named yet."""
+    untold = [each.words for each in incident.behaviours.values() if each.told_size is None]
+    others = [words for words in untold if words != incident.account.behaviour]
+    if not others or incident.kind in SCANS or incident.kind.family == "crowd":
+        return []
+    more = f", and {len(others) - _MOST_LISTED:,} more" * (len(others) > _MOST_LISTED)
+    return [_reason("behaviours", len(others), f"also: {'; '.join(others[:_MOST_LISTED])}{more}")]
+
+
+def span_text(seconds: float) -> str:
+    for unit, size in (("days", 86400), ("h", 3600), ("min", 60)):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{max(seconds, 1):.0f} s"

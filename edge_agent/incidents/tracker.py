@@ -1,269 +1,253 @@
-"""Gathers suspect flows into cases, and makes a case an incident once its evidence passes the threshold.
+"""Gathers findings into incidents, and says when each is to be told. It knows nothing of protocols or features."""
 
-A case belongs to a source device or, when many sources act at once, to their victim.
-"""
-
+import heapq
 import math
-from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
-from typing import Literal
+from collections.abc import Callable, Iterable
+from hashlib import blake2b
 
-import numpy as np
+from calibration.score import SUSPECT
+from edge_agent.events import Event
+from edge_agent.incidents.alerts import Origin
+from edge_agent.incidents.finding import Finding
+from edge_agent.incidents.incident import DAY, MOST_COUNTED, TRANSITIONS, Incident, Trigger
+from edge_agent.incidents.kinds import HOST_SWEEP, INTERNET_PROBES, SCANS
+from edge_agent.incidents.register import MOST_NAMED, Register
 
-from calibration.score import DOUBTFUL, EVIDENCE_POWER, EVIDENCE_SECONDS
-from edge_agent.features.catalog import BURST_SECONDS, FEATURES, MEASURE_NAMES
-from edge_agent.features.keys import KeySet
-from edge_agent.features.services import hashed
-from edge_agent.incidents.bursts import ANYONE, Burst, bursts_of
-from edge_agent.inference.scorer import Scored
-
-MAX_CASES = 4096  # past this the weakest ones that aren't incidents are forgotten
-MAX_INCIDENTS = 256  # past this, further sources share one incident
-FIRST_UPDATE_SECONDS, UPDATE_SECONDS = 10.0, 60.0
-_MOST_TOPICS = 6
-_PORTS = MEASURE_NAMES.index("ports_contacted")
-_NEW_CHANNEL = FEATURES.index("new_channel")
-_QUIET_DENSE, _QUIET_SPARSE, _DENSE_FLOWS = 600.0, 7200.0, 20
-
-State = Literal["open", "update", "close"]
-
-
-@dataclass
-class Case:
-    id: int
-    start: float
-    end: float
-    last: float  # traffic time of its latest flows
-    has_many_sources: bool
-    is_stranger: bool
-    source: int
-    key: int
-    target: int = 0
-    service: int = 0
-    flows: int = 0
-    energy: float = 0.0
-    peak: float = 0.0
-    longest_pause: float = 0.0
-    # Its strangest flow, as an OBSERVATION of one row, and its largest errors.
-    example: np.ndarray | None = None
-    example_errors: dict[str, float] = field(default_factory=dict)
-    example_score: float = 0.0
-    sequence: int = -1  # of its latest alert
-    told_at: float = 0.0
-    told_flows: int = 0
-    topics: tuple[int, ...] = ()  # that its alerts have named
-    has_news: bool = False
-
-    @property
-    def is_incident(self) -> bool:
-        return self.sequence >= 0
-
-    @property
-    def patience(self) -> float:
-        """The silence that ends it. A rare beacon needs a long one, or each call home would be a new incident."""
-        if self.flows < _DENSE_FLOWS:
-            return _QUIET_SPARSE
-        return min(max(_QUIET_DENSE, 3 * self.longest_pause), _QUIET_SPARSE)
-
-
-@dataclass(frozen=True)
-class Change:
-    state: State
-    time: float
-    case: Case  # a snapshot
+MAX_SUSPECTED = 4096  # past this the weakest are dismissed
+MAX_REPORTED = 2000  # past this those that have been quiet longest are forgotten
+MAX_OPENINGS = 64  # in a minute; further ones share one incident
+NEWS_SECONDS = 4.0  # between an alert and the next that has something new to name
+GROWTH_SECONDS = 10.0  # before the first update that only gives the fuller picture; each further one waits longer
+_PAUSE_SECONDS = 600.0
+_GROWN = math.log(10)
+_OUTGROWN = math.log(4)  # an accepted behaviour
+EXCUSED = 1  # in place of a case's id: not reported, and not to be learned either
 
 
 class Tracker:
-    def __init__(self, threshold: float, cases: Sequence[Case] = ()) -> None:
-        self.threshold = threshold
-        self.cases = {case.key: case for case in cases}
-        self.ended: list[Case] = []  # for the caller to empty
-        self._by_target = {case.target: case.key for case in cases}
-        self._open_count = len(self.incidents)
-        self._changes: list[Change] = []
-        self._aimed_flood_at = -math.inf
+    def __init__(self, origin: Origin, bar: Callable[[Finding], float], incidents: Iterable[Incident] = ()) -> None:
+        """`bar` is the evidence that a finding's incident must pass."""
+        self._origin, self._bar, self.register = origin, bar, Register()
+        self.suspect = SUSPECT  # a weaker finding is no evidence
+        self._deadlines: list[tuple[float, int]] = []
+        self._alerts: list[Event] = []
+        self._episodes: list[Incident] = []
+        self._changed: set[int] = set()
+        self._openings: list[Incident] = []
+        for incident in incidents:
+            self.register.enter(incident)
+            self._schedule(incident)
 
     @property
-    def incidents(self) -> list[Case]:
-        return [case for case in self.cases.values() if case.is_incident]
+    def open(self) -> list[Incident]:
+        return [incident for incident in self.register if incident.state == "open"]
 
-    def add(self, scored: Scored, muted: np.ndarray | None = None) -> np.ndarray:
-        """The id of each flow's case, or 0."""
-        ids = np.zeros(len(scored.scores), np.uint64)
-        is_wanted = self._is_candidate(scored)
-        rows = np.flatnonzero(is_wanted if muted is None else is_wanted & ~muted)
-        if len(rows):
-            order, sizes, bursts = bursts_of(scored, rows)
-            burst_ids = np.zeros(len(sizes), np.uint64)
-            for number, burst in bursts:
-                if case := self._case_for(burst) if burst.energy else self._case_to_follow(burst):
-                    self._count(case, burst, scored)
-                    burst_ids[number] = case.id
-            ids[order] = np.repeat(burst_ids, sizes)
-        return ids
+    def take_alerts(self) -> list[Event]:
+        alerts, self._alerts = self._alerts, []
+        return alerts
 
-    def _is_candidate(self, scored: Scored) -> np.ndarray:
-        """Doubtful flows, and any new channel of a host that is in a case."""
-        features, is_doubtful = scored.features, scored.scores > DOUBTFUL
-        if not self.cases and not is_doubtful.any():
-            return is_doubtful
-        known = np.array([*self.cases, *self._by_target], np.uint64)
-        involved = KeySet(np.concatenate([known, features.sources[is_doubtful], features.peers[is_doubtful]]))
-        is_new = ~is_doubtful & (features.values[:, _NEW_CHANNEL] > 0)
-        is_new[is_new] = involved.find(features.sources[is_new]) >= 0
-        return is_doubtful | is_new
+    def take_episodes(self) -> list[Incident]:
+        """The suspicions that have been dismissed, and the incidents that have opened."""
+        episodes, self._episodes = self._episodes, []
+        return episodes
 
-    def changes(self, now: float) -> list[Change]:
-        """Ends the cases that have been quiet long enough by `now`, and returns all changes since the last call."""
-        for key in [key for key, case in self.cases.items() if abs(now - case.last) > case.patience]:
-            self._end(key, now)
-        for case in self.cases.values():
-            self._tell_news(case, now)
-        changes, self._changes = self._changes, []
-        return changes
+    def take_changed(self) -> set[int]:
+        """The ids of the reported incidents that have grown, changed state or been forgotten."""
+        changed, self._changed = self._changed, set()
+        return changed
 
-    def end_all(self, now: float) -> None:
-        for key in list(self.cases):
-            self._end(key, now)
+    def add(self, finding: Finding) -> int:
+        """The id of the finding's case: an incident, or a suspicion that may become one. Otherwise 0 or EXCUSED."""
+        self.advance(finding.time)
+        register = self.register
+        for accepted, key in register.accepted(finding):
+            if not _exceeds(finding.size, accepted.behaviours[key].size, _OUTGROWN) or finding.is_probe:
+                accepted.last = finding.time
+                register.link(accepted, finding)
+                return EXCUSED
+        if finding.is_one_of_many and finding.kind.rank < HOST_SWEEP.rank and register.is_flooded(finding.time):
+            return EXCUSED  # its only strangeness is the crowd that it turned up in
+        owner, cause = register.owner(finding), None
+        if owner and (owner[0].is_reported or not (cause := register.cause_of(finding))):
+            return self._repeat(*owner, finding)
+        if cause := cause or register.cause_of(finding):
+            if cause.state == "accepted":
+                return EXCUSED
+            cause.count(finding._replace(strength=0.0, hosts=(), ports=(), is_blatant=False))
+            self._changed.add(cause.id)
+            return cause.id
+        kin = register.kin(finding)
+        if finding.strength <= self.suspect:  # no evidence, so it can only be one more probe among many
+            is_one_more = kin and finding.is_first and finding.is_probe and kin.kind in (*SCANS, INTERNET_PROBES)
+            return self._widen(kin, finding) if kin and is_one_more else 0
+        return self._widen(kin or self._overflow(finding) or self._begin(finding), finding)
 
-    def end_case(self, case_id: int, now: float) -> None:
-        for key in [key for key, case in self.cases.items() if case.id == case_id]:
-            self._end(key, now)
+    def advance(self, now: float) -> None:
+        while self._deadlines and self._deadlines[0][0] <= now:
+            due, case = heapq.heappop(self._deadlines)
+            if incident := self.register.incidents.get(case):
+                if incident.deadline <= due:
+                    self._fire(incident, "quiet" if incident.news_at is None else "news", due)
+                self._schedule(incident)
 
-    def dismiss_undecided(self) -> None:
-        for case in [case for case in self.cases.values() if not case.is_incident]:
-            self._end(case.key, case.last)
+    def finish(self, now: float) -> None:
+        self.advance(now)
+        for incident in self.register:
+            if incident.news_at is not None:
+                self._fire(incident, "news", now)
+            self._fire(incident, "quiet", now)
+
+    def dismiss(self, is_stale: Callable[[Incident], bool]) -> None:
+        for incident in self.register:
+            if incident.state == "suspected" and is_stale(incident):
+                self._fire(incident, "quiet", incident.last)
+
+    def judge(self, case: int, verdict: dict[str, str] | None, now: float) -> None:
+        """Accepts an incident, or with no verdict takes that back."""
+        if incident := self.register.incidents.get(case):
+            incident.verdict, incident.news_at = verdict, None
+            self._fire(incident, "accept" if verdict else "withdraw", now)
+            self.register.enter(incident)
 
     def shift_clock(self, seconds: float) -> None:
         """Follows a step of the system clock, which is neither a silence nor an end."""
-        for case in self.cases.values():
-            case.last, case.told_at = case.last + seconds, case.told_at + seconds
-            case.start, case.end = case.start + seconds, case.end + seconds
+        self._deadlines.clear()
+        for incident in self.register:
+            if incident.state in ("suspected", "open"):
+                incident.shift_clock(seconds)
+                self._schedule(incident)
 
-    def _live(self, key: int | None, now: float) -> Case | None:
-        case = None if key is None else self.cases.get(key)
-        if key is not None and case is not None and abs(now - case.last) > case.patience:
-            self._end(key, now)
-            return None
-        return case
+    def _repeat(self, incident: Incident, key: int, finding: Finding) -> int:
+        """A behaviour that the incident has already."""
+        if finding.strength <= self.suspect and not finding.is_first:
+            return 0
+        if finding.kind in SCANS and key != finding.behaviour and incident.kind not in SCANS:
+            # An old acquaintance is no part of a scan that its subject has begun since.
+            finding = finding._replace(kind=incident.kind, hosts=(), ports=(), account=lambda: incident.account)
+        behaviour, now = incident.behaviours[key], finding.time
+        behaviour.size = [*map(max, behaviour.size, finding.size)]
+        has_grown = behaviour.told_size is not None and _exceeds(finding.size, behaviour.told_size, _GROWN)
+        is_back = incident.returned_at is not None and min(now - incident.last, now - incident.told_at - DAY * 0.95) > 0
+        was_quiet, was_kind = abs(now - incident.last) > _PAUSE_SECONDS, incident.kind
+        is_news = has_grown and finding.strength > incident.threshold
+        self._count(incident, finding, is_news)
+        if incident.state == "open" and (is_news or incident.kind is not was_kind):
+            self._plan(incident, now, is_urgent=was_quiet)
+        elif incident.state == "open" and is_back and was_quiet:
+            self._plan(incident, now, is_urgent=True)
+        return incident.id
 
-    def _under_way_against(self, host: int, now: float) -> Case | None:
-        case = self._live(self._by_target.get(host), now)
-        return case if case and abs(now - case.last) < UPDATE_SECONDS else None
+    def _widen(self, incident: Incident, finding: Finding) -> int:
+        """A behaviour that is new to the incident."""
+        is_routine = incident.kind is INTERNET_PROBES and finding.kind.family == "reach"
+        if is_routine:
+            finding = finding._replace(kind=INTERNET_PROBES, hosts=(finding.subject,))
+        is_part_of_scan = incident.kind in SCANS and (finding.is_probe or finding.kind in SCANS)
+        is_news = not (is_routine or is_part_of_scan or finding.is_upkeep) and finding.strength > self.suspect
+        is_urgent = is_news and (incident.sequence < MOST_NAMED or finding.service not in incident.services)
+        is_urgent &= incident.sequence < MOST_NAMED or finding.time - incident.told_at > _PAUSE_SECONDS
+        was_told = incident.account_weight[:2]
+        if not is_routine:
+            self.register.widen(incident, finding, finding.account().behaviour)
+        self._count(incident, finding, is_news and incident.is_reported)
+        if incident.state == "open" and incident.told_flows < incident.flows and not is_routine:
+            self._plan(incident, finding.time, is_urgent or incident.account_weight[:2] > was_told)
+        return incident.id
 
-    def _answered(self, burst: Burst) -> Case | None:
-        """The incident that the burst is a victim's answer to."""
-        if (case := self._live(burst.peer, burst.time)) and case.is_incident and case.target == burst.source:
-            return case
-        case = self._under_way_against(burst.source, burst.time)
-        return case if case and case.is_incident and case.has_many_sources and burst.is_lost else None
+    def _count(self, incident: Incident, finding: Finding, is_news: bool) -> None:
+        was_due = incident.deadline
+        incident.count(finding if finding.strength > self.suspect else finding._replace(strength=0.0))
+        incident.services.add(finding.service * (len(incident.services) < MOST_COUNTED))
+        # The sentence goes to the news, or else to the most telling kind, and there to the aim before its ARP.
+        weight = (int(not finding.is_upkeep), finding.kind.rank, finding.strength)
+        is_free = incident.news_at is None or incident.kind.is_told_by_extent
+        if (
+            is_news
+            or weight[:2] > incident.account_weight[:2]
+            or (is_free and weight > _raised(incident.account_weight))
+        ):
+            incident.account, incident.account_weight = finding.account(), weight
+            incident.is_control |= incident.account.is_control
+        if finding.kind.rank > incident.kind.rank and finding.strength > self.suspect:
+            incident.kind = finding.kind
+        if incident.state == "open":
+            self._changed.add(incident.id)
+            if incident.flows >= 10 * incident.told_flows and incident.kind.is_told_by_extent:
+                self._plan(incident, finding.time, is_urgent=False)
+        elif incident.evidence(finding.time) > (bar := self._bar(finding)):
+            incident.threshold = bar
+            self._fire(incident, "evidence", finding.time)
+        self.register.link(incident, finding)
+        if incident.deadline < was_due or was_due == math.inf:
+            self._schedule(incident)
 
-    def _case_for(self, burst: Burst) -> Case | None:
-        case = self._live(burst.key, burst.time)
-        if case and case.is_incident:
-            return case
-        if answered := self._answered(burst):
-            return answered
-        flood = self._under_way_against(burst.peer, burst.time)
-        if flood and (burst.is_stranger or burst.is_crowd) and (flood.is_stranger or flood.has_many_sources):
-            flood.has_many_sources |= flood.source != burst.source
-            return flood
-        is_straggler = burst.is_one_of_many and burst.flows == 1
-        if is_straggler and burst.key != ANYONE and abs(burst.time - self._aimed_flood_at) < BURST_SECONDS:
-            return None  # its only strangeness is a crowd that is after someone else
-        if is_straggler or self._open_count >= MAX_INCIDENTS:
-            burst = burst._replace(key=ANYONE, is_crowd=True)
-            return self._live(ANYONE, burst.time) or self._begin(burst)
-        if case and case.target != burst.peer and burst.energy > 20 * _faded(case, burst.time):
-            self._end(case.key, burst.time)  # what came before is no part of this
-            case = None
-        return case or self._begin(burst)
+    def _plan(self, incident: Incident, now: float, is_urgent: bool) -> None:
+        wait = NEWS_SECONDS if is_urgent else min(GROWTH_SECONDS * 6 ** min(incident.sequence, 6), DAY)
+        due = max(now, incident.told_at + wait)
+        if incident.news_at is None or due < incident.news_at:
+            incident.news_at = due
+            self._schedule(incident)
 
-    def _case_to_follow(self, burst: Burst) -> Case | None:
-        """Flows that are no evidence themselves belong to a case only if they're between the same two hosts."""
-        is_doubtful, case = burst.score > DOUBTFUL, self._live(burst.key, burst.time)
-        if case and case.target == burst.peer and (is_doubtful or case.service == burst.service):
-            return case
-        if (is_doubtful or burst.is_lost) and (answered := self._answered(burst)):
-            return answered
-        return self._begin(burst) if is_doubtful and not case else None
+    def _schedule(self, incident: Incident) -> None:
+        if incident.deadline < math.inf:
+            heapq.heappush(self._deadlines, (incident.deadline, incident.id))
 
-    def _begin(self, burst: Burst) -> Case:
-        if len(self.cases) >= MAX_CASES:
-            waiting = sorted((case.energy, key) for key, case in self.cases.items() if not case.is_incident)
-            for _, weak in waiting[: MAX_CASES // 4]:
-                self._end(weak, burst.time)
-        digest = int(hashed(np.array([burst.key], np.uint64), int(burst.start * 1e6) % 2**63)[0])
-        case_id = digest >> 3 | 0xA << 60  # starts with a letter, so that no spreadsheet takes it for a number
-        case = Case(
-            case_id, burst.start, burst.end, burst.time, burst.is_crowd, burst.is_stranger, burst.source, burst.key
+    def _overflow(self, finding: Finding) -> Incident | None:
+        self._openings = [opened for opened in self._openings if abs(finding.time - opened.told_at) < 60]
+        return self._openings[-1] if len(self._openings) >= MAX_OPENINGS else None
+
+    def _begin(self, finding: Finding) -> Incident:
+        if len(self.register.incidents) >= MAX_SUSPECTED + MAX_REPORTED:
+            self._make_room(finding.time)
+        digest = blake2b(repr((finding.behaviour, finding.start, finding.time)).encode(), digest_size=8).digest()
+        case = int.from_bytes(digest, "big") >> 3 | 0xA << 60  # starts with a letter, so no spreadsheet sees a number
+        now = finding.time
+        incident = Incident(
+            case, finding.kind, finding.subject, finding.start, finding.end, now, now, finding.account()
         )
-        self.cases[burst.key] = case
-        return case
+        self.register.enter(incident)
+        self._schedule(incident)
+        return incident
 
-    def _count(self, case: Case, burst: Burst, scored: Scored) -> None:
-        now, row, score = burst.time, burst.row, burst.score
-        if case.has_many_sources and case.key != ANYONE and burst.is_one_of_many:
-            self._aimed_flood_at = now
-        self._tell_news(case, now)
-        case.energy = _faded(case, now) + burst.energy
-        case.peak = max(case.peak, case.energy ** (1 / EVIDENCE_POWER))
-        case.longest_pause = max(case.longest_pause, abs(now - case.last))
-        case.flows, case.last = case.flows + burst.flows, now
-        case.start, case.end = min(case.start, burst.start), max(case.end, burst.end)
-        if burst.source != case.target or case.example is None:  # not just a victim's answer
-            is_new_topic = (
-                case.is_incident
-                and score > self.threshold
-                and len(case.topics) < _MOST_TOPICS
-                and _topic(scored.seen[row]) not in case.topics
-            )
-            if score >= case.example_score or (is_new_topic and not case.has_news):
-                self._quote(case, scored, row)
-            case.has_news |= is_new_topic
-        if case.is_incident:
-            case.has_news |= case.flows >= 10 * case.told_flows
-        elif case.peak > self.threshold:
-            self._open_count += 1
-            self._tell("open", case, now)
+    def _make_room(self, now: float) -> None:
+        suspected = sorted(
+            (each for each in self.register if not each.is_reported), key=lambda each: each.evidence(now)
+        )
+        for incident in suspected[: -MAX_SUSPECTED * 3 // 4]:
+            self._fire(incident, "quiet", now)
+        undecided = [each for each in self.register if each.state in ("open", "closed")]
+        for incident in sorted(undecided, key=lambda each: each.last)[: -MAX_REPORTED * 3 // 4]:
+            self._fire(incident, "quiet", now)
+            self.register.remove(incident)
+            self._changed.add(incident.id)
 
-    def _quote(self, case: Case, scored: Scored, row: int) -> None:
-        errors = scored.errors[row].tolist()
-        least = max(errors) / 5
-        case.example, case.example_score = scored.seen.take([row]), float(scored.scores[row])
-        case.example_errors = {name: error for name, error in zip(scored.names, errors, strict=True) if error >= least}
-        if self._by_target.get(case.target) == case.key:
-            del self._by_target[case.target]
-        case.target, case.service = int(scored.features.peers[row]), int(scored.seen["service"][row])
-        self._by_target[case.target] = case.key
-
-    def _tell_news(self, case: Case, now: float) -> None:
-        # An incident opens on its first flows, so the first update comes soon, with the fuller picture.
-        wait = UPDATE_SECONDS if case.sequence else FIRST_UPDATE_SECONDS
-        if case.has_news and abs(now - case.told_at) >= wait:
-            self._tell("update", case, min(now, max(case.told_at + wait, case.last)))
-
-    def _tell(self, state: State, case: Case, now: float) -> None:
-        assert case.example is not None
-        case.sequence, case.told_at, case.told_flows, case.has_news = case.sequence + 1, now, case.flows, False
-        case.topics = tuple({*case.topics, _topic(case.example[0])})
-        self._changes.append(Change(state, now, replace(case)))
-
-    def _end(self, key: int, now: float) -> None:
-        case = self.cases.pop(key)
-        if self._by_target.get(case.target) == key:
-            del self._by_target[case.target]
-        if case.is_incident:
-            self._tell_news(case, now)
-            self._open_count -= 1
-            self._tell("close", case, min(now, case.last + case.patience))
-        self.ended.append(case)
+    def _fire(self, incident: Incident, trigger: Trigger, now: float) -> None:
+        if (incident.state, trigger) not in TRANSITIONS:
+            return
+        if incident.state == "closed" and trigger == "evidence":
+            incident.returned_at = now
+        incident.state, message = TRANSITIONS[incident.state, trigger]
+        if incident.state == "dismissed":
+            self.register.remove(incident)
+            self._episodes.append(incident)
+            return
+        self._changed.add(incident.id)
+        if message:
+            incident.sequence += 1
+            incident.alert = self._origin.alert(incident, message, now)
+            self._alerts.append(incident.alert)
+            incident.told_at, incident.told_flows, incident.news_at = now, incident.flows, None
+        if message and trigger != "accept":
+            for behaviour in incident.behaviours.values():
+                behaviour.told_size = behaviour.size
+        if message == "open":
+            self._openings.append(incident)
+            self._episodes.append(incident)
 
 
-def _topic(seen: np.void) -> int:
-    """What a flow is about: its service, or 0 for all of a port scan's."""
-    return 0 if seen["measures"][_PORTS] > math.log(10) else int(seen["service"])
+def _exceeds(size: Iterable[float], known: Iterable[float], margin: float) -> bool:
+    return any(new > old + margin for new, old in zip(size, known, strict=True))
 
 
-def _faded(case: Case, now: float) -> float:
-    return case.energy * math.exp(-abs(now - case.last) / EVIDENCE_SECONDS)
+def _raised(weight: tuple[int, int, float]) -> tuple[int, int, float]:
+    return weight[0], weight[1], weight[2] * 1.05

@@ -6,8 +6,9 @@ import numpy as np
 
 from calibration.heads import Heads, Model
 from calibration.score import SUSPECT, flow_scores, window_errors
-from edge_agent.features.baseline import Baseline, Features
+from edge_agent.features.catalog import FEATURES
 from edge_agent.features.windows import Layout, Windower, Windows
+from edge_agent.habits.baseline import Baseline, Features
 
 _STEPS_AT_ONCE = 2048  # keeps the network's intermediate values in the processor's cache
 
@@ -28,6 +29,7 @@ class Detector:
 class Scored:
     seen: np.ndarray  # OBSERVATION
     features: Features
+    windows: Windows  # of FEATURES
     names: list[str]  # of the features that the network rebuilds
     errors: np.ndarray  # (flows, names)
     scores: np.ndarray
@@ -36,36 +38,44 @@ class Scored:
 class Scorer:
     def __init__(self, detector: Detector, baseline: Baseline, heads: Heads) -> None:
         self.detector, self.baseline, self.heads = detector, baseline, heads
-        self._windower = Windower(detector.layout.steps, len(detector.layout.mean))
-
-    def score(self, seen: np.ndarray) -> Scored:
-        return self.score_windows(seen, *self.windows(seen), self.heads)
+        self._windower = Windower(detector.layout.steps, len(FEATURES))
 
     def windows(self, seen: np.ndarray) -> tuple[Features, Windows]:
         features = self.baseline.features(seen)
-        rows = self.detector.layout.rows(features.values)
         streams, seconds = features.streams, seen["flow"]["emitted"]
         if self.detector.published_threshold is not None:  # the paper's windows run over the whole site
             streams = seconds = np.zeros_like(streams)
-        return features, self._windower.cut(rows, streams, seconds)
+        return features, self._windower.cut(features.values, streams, seconds)
 
-    def score_windows(self, seen: np.ndarray, features: Features, windows: Windows, heads: Heads) -> Scored:
-        layout, threshold = self.detector.layout, self.detector.published_threshold
-        width, at_once = len(layout.features), max(_STEPS_AT_ONCE // layout.steps, 1)
-        errors, scores = np.zeros((len(seen), width), np.float32), np.zeros(len(seen), np.float32)
+    def score(self, seen: np.ndarray) -> Scored:
+        features, windows = self.windows(seen)
+        names = self.detector.layout.features
+        errors, scores = np.zeros((len(seen), len(names)), np.float32), np.zeros(len(seen), np.float32)
+        scored = Scored(seen, features, windows, names, errors, scores)
+        if self.detector.published_threshold is not None:
+            self._run(scored, np.ones(len(seen), bool), self.heads)
+            return scored
         # A flow that deviates in nothing scores exactly 0 whatever the network says, so it needn't be asked.
-        flows = np.flatnonzero(windows.rows[: len(seen), :width].any(axis=1) | (threshold is not None))
+        deviates = features.values.T[[FEATURES.index(name) for name in names]].any(axis=0)
+        # The site's heads never see a first, so no fit can explain one away.
+        is_first = features["new_channel"] > 0
+        self._run(scored, deviates & is_first, self.detector.heads)
+        self._run(scored, deviates & ~is_first, self.heads)
+        return scored
+
+    def _run(self, scored: Scored, is_wanted: np.ndarray, heads: Heads) -> None:
+        layout, threshold, windows = self.detector.layout, self.detector.published_threshold, scored.windows
+        at_once, flows = max(_STEPS_AT_ONCE // layout.steps, 1), np.flatnonzero(is_wanted)
         flows = flows[np.argsort(windows.window_of[flows], kind="stable")]
         needed, window_of = np.unique(windows.window_of[flows], return_inverse=True)
         for first in range(0, len(needed), at_once):
-            rows = windows.rows.take(windows.members[needed[first : first + at_once]], axis=0)
-            given, context = layout.inputs(rows)
+            values = windows.rows.take(windows.members[needed[first : first + at_once]], axis=0)
+            given, context = layout.inputs(layout.rows(values))
             rebuilt = self.detector.model(given, context, heads).reconstruction
             part = slice(*np.searchsorted(window_of, [first, first + at_once]))
             own, place = flows[part], (window_of[part] - first, windows.step_of[flows[part]])
             if threshold is None:
-                errors[own], scores[own] = flow_scores(given[place], rebuilt[place])
+                scored.errors[own], scored.scores[own] = flow_scores(given[place], rebuilt[place])
             else:
-                errors[own] = np.abs(given[place] - rebuilt[place])
-                scores[own] = window_errors(given, rebuilt)[place[0]] * (SUSPECT / threshold)
-        return Scored(seen, features, layout.features, errors, scores)
+                scored.errors[own] = np.abs(given[place] - rebuilt[place])
+                scored.scores[own] = window_errors(given, rebuilt)[place[0]] * (SUSPECT / threshold)

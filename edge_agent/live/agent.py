@@ -15,30 +15,32 @@ import numpy as np
 from edge_agent.delivery.connection import Endpoints
 from edge_agent.delivery.publisher import Publisher
 from edge_agent.delivery.systemd import notify
+from edge_agent.engine import Engine, Policy, Step
 from edge_agent.errors import UserError
 from edge_agent.events import Event
-from edge_agent.features.activity import OBSERVATION, Activity
 from edge_agent.files import replacing
 from edge_agent.live.footprint import release
-from edge_agent.live.keeper import Keeper
-from edge_agent.live.memory import Memory
-from edge_agent.live.shedding import Shedder, without_own
+from edge_agent.live.models import ModelReloader
+from edge_agent.live.recorder import Recorder
+from edge_agent.live.shedding import Shedder, connections_in, without_own
 from edge_agent.live.tap import Batch, Tap
 from edge_agent.live.warmup import warm_up
-from edge_agent.pipeline import Pipeline, Policy
 from edge_agent.site.folder import StateFolder
-from edge_agent.site.learner import Learner
+from edge_agent.store.codec import Profile
+from edge_agent.store.database import DAMAGE
+from edge_agent.store.store import Store
 
 log = logging.getLogger(__name__)
 
 REPEAT_SECONDS = 600.0  # a lasting trouble is reported no more often
 STATUS_SECONDS = 60.0  # the status is written this often, and within two seconds of a change that matters
 DISK_RETRY_SECONDS = 10.0
-_NOTHING = np.zeros(0, OBSERVATION), np.zeros(0, np.float32), np.zeros(0, np.uint64)
 _LOSSES = {
     "kernel_drops": "The kernel dropped {} packets, because the link is faster than this sensor.",
     "evicted_flows": "The flow table was full, so {} records were written early. No packet went uncounted.",
     "skipped_flows": "Overloaded: {} flows weren't scored. Scoring favours the quietest flows and samples the rest.",
+    "dropped_habits": "The site has more habits than fit, so the {} least used were forgotten and may alert again.",
+    "dropped_devices": "The site has more devices than fit, so {} of the briefest were forgotten.",
 }
 
 
@@ -59,29 +61,35 @@ class Agent:
         self._reported_losses = dict.fromkeys(_LOSSES, 0)
         self._flows = self._alerts = 0
         self._version = version("cda-adn")
-        self._activity, self._shedder = Activity(), Shedder()
-        self._keeper = Keeper(state, model, backend, policy.schedule.windows, self.report)
-        steps, has_profile = self._keeper.detector.layout.steps, self._keeper.profile is not None
-        self._memory = Memory(state, policy.schedule, steps, has_profile, tap.clock)
-        self._learner = self._memory.learner
-        self._pipeline = Pipeline(policy, self._learner, self._memory.open_cases)
+        self._shedder, self._models = Shedder(), ModelReloader(state, model, backend, self.report)
+        warm_up()
+        self._unsent = self._resume(Store(state))
         self._headline: tuple[object, ...] = ()
         self._status_at = self._progress_told = self._disk_failed_at = -np.inf
         self._last_connection: list[Endpoints] = []  # of the run before, which the broker may still be closing
         with suppress(UserError):
-            self._last_connection = state.read_status().get("connections", [])
+            self._last_connection = connections_in(state.read_status())
         self.status: dict[str, Any] = {}
         self._is_status_due = False
-        warm_up()
-        self._adopt(tap.clock.time())
+        self._fitted_at: float | None = None
         release()
 
-    @property
-    def is_refitting(self) -> bool:
-        return self._keeper.is_busy
+    def _resume(self, store: Store) -> list[Event]:
+        """Carries on from what is stored. Returns the alerts that the last run may not have announced."""
+        detector, contents = self._models.first(), store.load()
+        profile = contents.profile or Profile()
+        if contents.is_damaged:
+            outcome = "using its backup for what is unreadable" if contents.profile else "learning anew"
+            self.report("profile_damaged", f"{self._state.database} is damaged; setting it aside and {outcome}.")
+        suspicions = [each for each in profile.suspicions if each.id not in contents.incidents]
+        self.engine = Engine(detector, self._policy, profile.site, [*contents.incidents.values(), *suspicions])
+        if profile.counters is not None:
+            self.engine.activity.resume(profile.counters)
+        self._recorder = Recorder(store, contents, self.engine, self._clock, self.report)
+        return contents.unsent
 
     def run(self, stop: threading.Event) -> None:
-        log.info("Capturing on %s; backend: %s.", self._tap.interface, self._keeper.detector.backend)
+        log.info("Capturing on %s; backend: %s.", self._tap.interface, self.engine.detector.backend)
         try:
             self.step(self._tap.take(0))
             notify("READY=1")
@@ -100,11 +108,9 @@ class Agent:
             while self._tap.has_more:
                 self._take_in(self._tap.take(0))
         finally:
-            self._memory.hasten()
             for write in (
-                lambda: self._memory.save_incidents(self._pipeline.tracker, is_final=True),
-                self._keeper.close,
-                self._save_learning,
+                lambda: self._recorder.save_incidents(is_final=True),
+                lambda: self._recorder.save_profile(is_final=True),
                 lambda: self._publish_status("stopped"),
             ):
                 self._disk_failed_at = -np.inf
@@ -112,72 +118,56 @@ class Agent:
 
     def step(self, batch: Batch) -> None:
         self._take_in(batch)
-        self._learn(batch.now + (batch.notice.clock_step if batch.notice else 0))
+        self._keep_up()
         self._report_losses()
         self.show_delivery_health()
-        self._publish_status(
-            "blind" if self._tap.blindness else "watching" if self._pipeline.is_watching else "learning"
-        )
+        self._publish_status("blind" if self._tap.blindness else "watching" if self.engine.is_watching else "learning")
 
     def _take_in(self, batch: Batch) -> None:
-        self._score(batch.flows, batch.now)
+        self._judge(batch.flows, batch.now)
         if notice := batch.notice:
-            self._pipeline.tracker.shift_clock(notice.clock_step)
+            self.engine.tracker.shift_clock(notice.clock_step)
             self.report(notice.kind, notice.message)
 
     def _own_connections(self) -> list[Endpoints]:
         return [*self._last_connection, *(self._publisher.own_connections() if self._publisher else ())]
 
-    def _score(self, flows: np.ndarray, now: float) -> None:
-        flows = without_own(flows, self._own_connections())
+    def _judge(self, flows: np.ndarray, now: float) -> None:
+        flows, engine, started = without_own(flows, self._own_connections()), self.engine, time.monotonic()
         self._flows += len(flows)
-        seen, scores, cases = _NOTHING
-        if len(flows):
-            started = time.monotonic()
-            seen = self._shedder.fit(self._activity.observe(flows))
-            scores, cases = self._pipeline.process(seen)
+        seen = self._shedder.fit(engine.activity.observe(flows))
+        fitted_at = engine.site.fitted_at
+        step = engine.step(seen, now)
+        if engine.site.fitted_at == fitted_at:  # a refit says nothing about how fast flows are scored
             self._shedder.took(len(seen), time.monotonic() - started)
-        alerts = self._pipeline.alerts(now)
-        events = [event for _, event in alerts]
-        self._alerts += len(events)
-        # Queued first, then journalled, then shown: whatever was shown survives a kill.
+        self._announce(step)
+
+    def _announce(self, step: Step) -> None:
+        """Stored, then queued, then shown: a kill at any point loses no alert and reuses no sequence number."""
+        events, self._unsent = [*self._unsent, *step.events], []
+        alerts = [event for event in events if "incident" in event]
+        self._alerts += len(alerts)
+        self._recorder.note(step)
+        self._write(lambda: self._recorder.save_incidents(alerts))
         self._send(events)
-        if self._pipeline.is_watching:
-            self._memory.note(seen, scores, cases, alerts)
-        self._write(lambda: self._memory.save_incidents(self._pipeline.tracker))
         self._show(events)
+        if alerts:
+            self._write(self._recorder.save_incidents)
 
-    def _learn(self, now: float) -> None:
-        if self._keeper.poll():
-            self._adopt(now)
-            self._memory.hasten()
+    def _keep_up(self) -> None:
+        """Follows the operator and the learning."""
+        engine = self.engine
+        self._recorder.follow_operator()
+        if detector := self._models.changed():
+            engine.use(detector, engine.site)
+        self._write(self._recorder.save_profile)
+        if engine.site.fitted_at != self._fitted_at:
+            if self._fitted_at is None:
+                log.info("Watching %s: %d devices known.", self._tap.interface, len(engine.site.inventory))
+            self._fitted_at = engine.site.fitted_at
             release()
-        if self._keeper.is_busy:
-            return
-        self._write(self._keeper.save)
-        if self._keeper.is_saved:  # until then, the old progress is the only copy of the flows that were taken
-            self._write(self._save_learning)
-        if self._learner.is_due:
-            self._keeper.learn(self._learner.take(self._pipeline.tracker))
-        elif not self._pipeline.is_watching and self._learner.progress >= self._progress_told + 0.1:
-            self._progress_told = log_progress(self._tap.interface, self._learner)
-
-    def _save_learning(self) -> None:
-        if len(unlearned := self._keeper.unlearned()):
-            unlearned.add(*self._learner.fresh.arrays())
-            self._learner.fresh = unlearned
-        self._memory.save_progress()
-
-    def _adopt(self, now: float) -> None:
-        if (profile := self._keeper.profile) is None:
-            return
-        if not self._pipeline.is_watching:
-            log.info("Watching %s: %d devices known.", self._tap.interface, profile.baseline.device_count)
-            self._learner.fitted(profile.age)
-        self._learner.age = max(self._learner.age, profile.age)
-        self._pipeline.use(self._keeper.detector, profile)
-        for case_id in profile.accepted:
-            self._pipeline.tracker.end_case(case_id, now)
+        if not engine.is_watching and abs(engine.progress - self._progress_told) >= 0.1:
+            self._progress_told = log_progress(self._tap.interface, engine)
 
     def _write(self, write: Callable[[], None]) -> None:
         """What isn't written now stays due."""
@@ -185,7 +175,7 @@ class Agent:
             return
         try:
             write()
-        except (OSError, UserError) as error:
+        except (OSError, UserError, *DAMAGE) as error:
             self._disk_failed_at = self._clock.monotonic()
             if self._may_repeat("disk_error"):
                 cause = getattr(error, "strerror", error)
@@ -219,6 +209,8 @@ class Agent:
             "undecoded_packets": sum(tap.decoder.undecoded.values()),
             "evicted_flows": tap.table.evicted,
             "skipped_flows": tap.skipped_flows + self._shedder.skipped,
+            "dropped_habits": self.engine.site.habits.dropped,
+            "dropped_devices": self.engine.site.inventory.dropped,
         }
 
     def _report_losses(self) -> None:
@@ -229,24 +221,25 @@ class Agent:
                 self._reported_losses[kind] = counters[kind]
 
     def _publish_status(self, state: str) -> None:
-        profile = self._keeper.profile
+        engine = self.engine
         self.status = status = {
             "sensor": self._policy.origin.sensor,
             "version": self._version,
             "state": state,
-            "progress": 1.0 if profile or self._keeper.is_busy else round(self._learner.progress, 2),
+            "progress": round(engine.progress, 2),
             "interface": self._tap.interface,
-            "backend": self._keeper.detector.backend,
-            "model": self._keeper.detector.graph_hash[:12],
-            "devices": profile.baseline.device_count if profile else 0,
-            "open_incidents": len(self._pipeline.tracker.incidents),
-            "threshold": round(self._pipeline.tracker.threshold, 2) if profile else None,
+            "backend": engine.detector.backend,
+            "model": engine.detector.graph_hash[:12],
+            "devices": len(engine.site.inventory),
+            "habits": len(engine.site.habits),
+            "open_incidents": len(engine.tracker.open),
+            "threshold": round(engine.threshold, 2) if engine.is_watching else None,
             "updated": self._clock.time(),
             "counters": self._counters(),
             **({"mqtt": self._publisher.stats()} if self._publisher else {}),
         }
         headline = (
-            *(value for key, value in status.items() if key not in ("updated", "counters")),
+            *(value for key, value in status.items() if key not in ("updated", "counters", "habits")),
             self._reported_losses.copy(),
         )
         waited = self._clock.monotonic() - self._status_at
@@ -264,6 +257,6 @@ class Agent:
         self._is_status_due = False
 
 
-def log_progress(interface: str, learner: Learner) -> float:
-    log.info("Learning on %s: %.0f%% (%d flows).", interface, 100 * learner.progress, len(learner.fresh))
-    return learner.progress
+def log_progress(interface: str, engine: Engine) -> float:
+    log.info("Learning on %s: %.0f%% (%d flows).", interface, 100 * engine.progress, engine.site.flows)
+    return engine.progress

@@ -11,16 +11,14 @@ from pathlib import Path
 
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.publisher import Publisher
+from edge_agent.engine import Engine, Policy
 from edge_agent.events import Event
-from edge_agent.features.activity import Activity
 from edge_agent.inference.scorer import Detector
 from edge_agent.live.agent import Agent, log_progress
 from edge_agent.live.tap import Tap
 from edge_agent.live.warmup import warm_up
-from edge_agent.pipeline import Policy
 from edge_agent.site.folder import StateFolder
-from edge_agent.site.learner import Learner, Schedule
-from edge_agent.site.profile import Profile
+from edge_agent.site.site import Site
 
 log = logging.getLogger(__name__)
 
@@ -75,20 +73,24 @@ def serve(
         agent.run(stop)
 
 
-def calibrate_live(detector: Detector, tap: Tap, schedule: Schedule, is_vetted: bool = False) -> Profile:
+def calibrate_live(detector: Detector, tap: Tap, policy: Policy) -> Site:
     """Listens until there is enough for a profile. An interrupt makes do with what has come."""
-    learner, activity, told = Learner(schedule, detector.layout.steps), Activity(), -1.0
+    engine, told = Engine(detector, policy, Site()), -1.0
     warm_up()
+
+    def take(timeout: float) -> None:
+        batch = tap.take(timeout)
+        engine.step(engine.activity.observe(batch.flows), batch.now)
+        if batch.notice:
+            log.warning("%s", batch.notice.message)
+
     with tap:
         stop = _stop_on_signal()
-        while not learner.is_due and not stop.is_set():
-            if learner.progress >= told + 0.1:
-                told = log_progress(tap.interface, learner)
-            flows, _, notice = tap.take(1.0)
-            learner.add(activity.observe(flows))
-            if notice:
-                log.warning("%s", notice.message)
+        while not engine.is_watching and not stop.is_set():
+            if engine.progress >= told + 0.1:
+                told = log_progress(tap.interface, engine)
+            take(1.0)
         tap.stop()  # lasting connections may have given no record yet
         while tap.has_more:
-            learner.add(activity.observe(tap.take(0).flows))
-    return learner.calibrated(detector, is_vetted)
+            take(0)
+    return engine.calibrate()

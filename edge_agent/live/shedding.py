@@ -1,6 +1,8 @@
 """Which flows are left out: the agent's own, and under overload those that add least."""
 
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 
@@ -10,6 +12,17 @@ from edge_agent.flows.record import TCP, pack_addresses
 BUDGET_SECONDS = 0.5  # of scoring, for one batch; batches come about once a second
 _FEWEST = 2000
 _BUSYNESS = [MEASURE_NAMES.index(name) for name in ("flow_burst", "target_burst", "sources", "new_sources")]
+
+
+def connections_in(status: dict[str, Any]) -> list[tuple[str, int, str, int]]:
+    """Those that a stored status names, unless it is damaged."""
+    with suppress(ValueError, TypeError, OSError, OverflowError, AttributeError):
+        found = [tuple(each) for each in status.get("connections", [])]
+        for here, here_port, there, there_port in found:
+            pack_addresses(address.partition("%")[0] for address in (here, there))
+            np.array([here_port, there_port], np.uint16)
+        return found
+    return []
 
 
 def without_own(flows: np.ndarray, connections: Sequence[tuple[str, int, str, int]]) -> np.ndarray:

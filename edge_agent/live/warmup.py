@@ -14,6 +14,8 @@ from edge_agent.features.activity import Activity
 from edge_agent.flows.community_id import community_id
 from edge_agent.flows.record import FLOW, TCP
 from edge_agent.flows.table import FlowTable
+from edge_agent.habits.table import Habits, habit_keys, tally
+from edge_agent.inventory.devices import Inventory
 
 _DONE = CACHE / "live-kernels"
 
@@ -32,7 +34,15 @@ def _call_each() -> None:
     flows["proto"] = TCP
     index_block(data, frames)
     list(FlowTable(8).add(Decoder().decode(data, frames)))
-    community_id(Activity(8).observe(flows)[0]["flow"])
+    seen = Activity(8, Inventory(8)).observe(flows)
+    community_id(seen[0]["flow"])
+    habits = Habits(limit=8)
+    habits.fill([])
+    tally(habits, seen, np.zeros(1))
+    habits.find(habit_keys(seen))
+    for rows in Inventory(8).tables.values():
+        rows.fill([])
+        rows.find(habit_keys(seen))
 
 
 if __name__ == "__main__":

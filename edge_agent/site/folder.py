@@ -1,4 +1,4 @@
-"""The state folder: where each file lies, who may write, and swapping in profiles and models."""
+"""The state folder: where each file lies, who may write, and swapping in models."""
 
 import errno
 import fcntl
@@ -17,11 +17,19 @@ from edge_agent.files import PACKAGED_MODEL, PARTIAL_FILES, make_private, privat
 
 if TYPE_CHECKING:
     from edge_agent.inference.bundle import Bundle
-    from edge_agent.site.profile import Profile
 
 # The folder may hold other things too, as with `--state .`, and those are left alone.
-_OWN_FILES = ("profile.*npz", "profile.damaged", "progress.npz", "status.json", "outbox.db*", "agent.lock")
-_OWN_FOLDERS = ("incidents", "models")
+_OWN_FILES = (
+    "site.db*",
+    "site.backup.db",
+    "site.damaged",
+    "profile.*npz",
+    "progress.npz",
+    "status.json",
+    "outbox.db*",
+    "agent.lock",
+)
+_OWN_FOLDERS = ("incidents", "format-1", "models")
 _DISK_FAULTS = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
@@ -45,11 +53,13 @@ def stamp(path: Path) -> tuple[int, ...] | None:
 class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path
-        self.profile, self.previous_profile = path / "profile.npz", path / "profile.previous.npz"
-        self.backup_profile = path / "profile.backup.npz"
+        self.database, self.backup = path / "site.db", path / "site.backup.db"
         self.model, self.previous_model = path / "model", path / "model.previous"
-        self.progress, self.status, self.outbox = path / "progress.npz", path / "status.json", path / "outbox.db"
-        self.incidents, self._lock = path / "incidents", path / "agent.lock"
+        self.status, self.outbox, self._lock = path / "status.json", path / "outbox.db", path / "agent.lock"
+
+    @property
+    def has_profile(self) -> bool:
+        return self.database.exists() or (self.path / "profile.npz").exists()
 
     def create(self, despite_disk_faults: bool = False) -> None:
         """Also makes private what an earlier release or a copy left open."""
@@ -99,7 +109,7 @@ class StateFolder:
 
     @contextmanager
     def editing(self, wait: bool = True) -> Iterator[None]:
-        """Held while changing the profile or the model. Without `wait`, raises BlockingIOError if another has it."""
+        """Held while changing the database or the model. Without `wait`, raises BlockingIOError if another has it."""
         descriptor = os.open(self.path, os.O_RDONLY)
         try:
             fcntl.flock(descriptor, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
@@ -117,41 +127,16 @@ class StateFolder:
         try:
             status = {"state": "stopped", "progress": 0.0, **json.loads(self.status.read_bytes())}
         except FileNotFoundError:
-            if not (is_running or self.profile.exists()):
+            if not (is_running or self.has_profile):
                 raise UserError(
                     f"no agent has used the state folder {self.path}; start one, or check --state"
                 ) from None
-            status = {"state": "stopped", "progress": float(self.profile.exists())}
+            status = {"state": "stopped", "progress": float(self.has_profile)}
         except (ValueError, TypeError) as error:
             raise UserError(f"{self.status} is damaged; a running agent rewrites it within a minute") from error
         if not is_running:
             return status | {"state": "stopped"}
         return status | {"state": "starting"} if status["state"] == "stopped" else status
-
-    def load_profile(self) -> "Profile | None":
-        from edge_agent.site.profile import Profile
-
-        return Profile.load(self.profile) if self.profile.exists() else None
-
-    def save_profile(self, profile: "Profile", is_undoable: bool = True) -> None:
-        """The agent's own refits aren't undoable, so that `restore` goes back to before the operator's last change."""
-        self.create()
-        with swapping_in(self.profile) as incoming:
-            profile.save(incoming)
-            for kept in (
-                (self.backup_profile, self.previous_profile)[: 1 + is_undoable] if self.profile.exists() else ()
-            ):
-                with swapping_in(kept) as link:
-                    link.hardlink_to(self.profile)
-
-    def restore_profile(self) -> None:
-        from edge_agent.site.profile import Profile
-
-        earlier = next(filter(Path.exists, (self.previous_profile, self.backup_profile)), None)
-        if earlier is None:
-            raise UserError(f"{self.path} holds no previous profile; calibrate a new one")
-        with self.editing():
-            self.save_profile(Profile.load(earlier))
 
     def model_folder(self, chosen: Path | None = None) -> Path:
         return chosen or (self.model if self.model.is_symlink() else PACKAGED_MODEL)

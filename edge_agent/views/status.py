@@ -11,7 +11,7 @@ def status_lines(status: dict[str, Any], now: float) -> Iterator[str]:
     if status["progress"] < 1 or state == "learning":
         state += f" ({status['progress']:.0%} of the way to a first profile)"
     rows = {"state": state}
-    for name in ("sensor", "interface", "backend", "model", "devices", "open_incidents", "threshold"):
+    for name in ("sensor", "interface", "backend", "model", "devices", "habits", "open_incidents", "threshold"):
         if status.get(name) is not None:
             rows[name] = status[name]
     rows |= {name: f"{count:,}" for name, count in status.get("counters", {}).items()}

@@ -85,7 +85,7 @@ def test_the_command_line_beats_the_environment_which_beats_the_file(tmp_path):
         ('"\\u001b[2J" = 1', r"\x1b[2J"),
         ("state = [1]", "must be one"),
         ('state = "a\\u0000"', "no NUL"),
-        ("windows = 0", "--windows"),
+        ("windows = -1", "--windows"),
         ("false_alerts_per_day = nan", "not a number"),
         ('sensor = "a/#\\n"', "cannot be used in a topic"),
         ("mute = [{prot = 6}]", "mute rule"),
@@ -169,5 +169,5 @@ def test_root_leaves_the_service_its_files(state, other_bundle):
     except subprocess.CalledProcessError:
         pytest.skip("needs root")
     edge("rollout", other_bundle, "--state", state)
-    edge("restore", "profile", "--state", state)
+    edge("relearn", "--state", state)
     assert {path.stat().st_uid for path in state.rglob("*")} == {12345}

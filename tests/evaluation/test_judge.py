@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
 
-from calibration.score import DOUBTFUL
 from tests.evaluation.labelled import SMALL, traffic
 from train.evaluation.judge import Fitted, judge
-from train.evaluation.ours import fitted_cda_adn, load_model, profile_for
+from train.evaluation.ours import calibration_for, fitted_cda_adn, load_model
 from train.evaluation.rivals import Rival, fitted_rival
 from train.evaluation.traffic import Split, split
 from train.studies.metrics import measure
@@ -39,19 +38,14 @@ def test_each_rival_finds_a_scan_and_repeats_itself(kind):
     assert np.allclose(first["flow"].scores, again["flow"].scores)
 
 
-def test_a_window_that_the_agent_would_not_notice_is_flagged_only_by_the_plain_quantile():
+def test_ours_gets_no_floor_under_its_threshold():
     parts, detector = split(traffic(), SMALL, 0), load_model(None)
-    profile = profile_for(detector, parts, vetted=False)
-    floored, plain = (
-        judge(fitted_cda_adn(detector, profile, parts.window, source_threshold), parts, 0.5)["window"]
-        for source_threshold in (True, False)
-    )
-    assert plain.notes["threshold"] < floored.notes["threshold"] == DOUBTFUL
-    assert (floored.flagged == floored.attack).all()
+    fitted = fitted_cda_adn(detector, calibration_for(detector, parts, vetted=False), parts.window)
+    assert judge(fitted, parts, 0.5)["window"].notes["threshold"] < 0.01
 
 
 def test_the_shipped_model_flags_flows_by_incident():
     parts, detector = split(traffic(), SMALL, 0), load_model(None)
-    fitted = fitted_cda_adn(detector, profile_for(detector, parts, vetted=False), parts.window)
+    fitted = fitted_cda_adn(detector, calibration_for(detector, parts, vetted=False), parts.window)
     figures = measure(judge(fitted, parts, 0.5)["flow"])  # a median would flag many normal flows
     assert figures["specificity"] > 0.99 and figures["sensitivity"] > 0.9

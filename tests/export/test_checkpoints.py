@@ -4,10 +4,10 @@ import pytest
 from calibration.heads import Heads
 from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
-from edge_agent.features.baseline import Baseline
+from edge_agent.habits.baseline import Baseline
 from edge_agent.inference.backends import detector_for
 from edge_agent.inference.scorer import Scorer
-from edge_agent.site.calibrate import calibrate
+from edge_agent.offline import calibrated
 from export import graph
 from export.checkpoints import bundle_of, profile_of
 from tests.train.small import PUBLISHED, TINY, polling, trained
@@ -22,7 +22,7 @@ def test_swapping_heads_changes_scores_as_in_pytorch():
     loaded = detector_for(bundle_of(checkpoint), "cpu")
     other = Heads(*(random.normal(0, 0.3, part.shape).astype(np.float32) for part in loaded.heads))
     found, expected = (
-        [Scorer(detector, Baseline(SEEN), heads).score(LARGER).scores for heads in (loaded.heads, other)]
+        [Scorer(detector, Baseline.of(SEEN), heads).score(LARGER).scores for heads in (loaded.heads, other)]
         for detector in (loaded, checkpoint.detector())
     )
     np.testing.assert_allclose(found, expected, atol=1e-4)
@@ -43,9 +43,11 @@ def test_adapting_leaves_the_graph_as_it_was():
 )
 def test_a_model_of_few_features_calibrates_and_scores(config, rebuilt):
     detector = detector_for(bundle_of(trained(config)), "cpu")
-    profile = calibrate(detector, SEEN)
+    profile = calibrated(detector, [SEEN["flow"]])
     assert detector.layout.features == rebuilt
-    assert np.isfinite(Scorer(detector, profile.baseline, profile.heads).score(LARGER).scores).all()
+    assert np.isfinite(
+        Scorer(detector, Baseline(profile.habits.all, profile.age), profile.heads).score(LARGER).scores
+    ).all()
 
 
 @pytest.mark.parametrize(

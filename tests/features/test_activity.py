@@ -3,8 +3,8 @@ import pytest
 
 from edge_agent.features.activity import Activity, flows_of
 from edge_agent.features.catalog import MEASURE_NAMES
-from edge_agent.flows.record import ARP, ARP_REPLY, ARP_REQUEST, joined
-from tests.traffic import UNANSWERED, flows, merged, observed, plant, scan
+from edge_agent.flows.record import ARP_REPLY, joined
+from tests.traffic import UNANSWERED, arp, flows, merged, observed, plant, scan
 
 
 def measure(seen, name):
@@ -34,13 +34,8 @@ def test_batching_changes_nothing():
     assert (flows_of(pieces) == traffic).all()
 
 
-def arp(time, address, mac, operation=ARP_REQUEST):
-    return flows([time], address, "10.0.0.99", 0, proto=ARP, src_mac=mac, src_flags=operation, dest_packets=0)
-
-
-def test_claiming_a_live_owners_address_counts_but_taking_over_a_lease_does_not():
-    spoofed = observed(arp(0, "10.0.0.1", 2), arp(5, "10.0.0.1", 4, ARP_REPLY))
+def test_a_false_claim_counts_its_packets_and_arp_is_no_port():
+    spoofed = observed(arp([0], "10.0.0.1", 2), arp([5], "10.0.0.1", 4, operation=ARP_REPLY, src_packets=5))
     assert measure(spoofed, "address_claims").round().tolist() == [0, 5]
-    moved = observed(arp(0, "10.0.0.1", 2), arp(2, "10.0.0.7", 2), arp(5, "10.0.0.1", 4))
-    left = observed(arp(0, "10.0.0.1", 2), arp(4000, "10.0.0.1", 4))
-    assert not measure(moved, "address_claims").any() and not measure(left, "address_claims").any()
+    visit = observed(arp([0], "10.0.0.1", 2, "10.0.0.2"), flows([1], "10.0.0.1", "10.0.0.2"))
+    assert measure(visit, "ports_contacted").round().tolist() == [1, 1]

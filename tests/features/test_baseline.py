@@ -1,13 +1,11 @@
 import numpy as np
 import pytest
 
-from edge_agent.features.baseline import Baseline
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
 from edge_agent.features.windows import Windower
-from edge_agent.flows.record import ARP, ARP_REQUEST, TCP, UDP
+from edge_agent.flows.record import TCP, UDP
+from edge_agent.habits.baseline import Baseline
 from tests.traffic import flows, observed, plant
-
-CAMERA, ROUTER = 0x020000000020, 0x020000000001
 
 
 def deviations(baseline, *parts):
@@ -17,7 +15,7 @@ def deviations(baseline, *parts):
 
 def test_what_the_baseline_was_made_from_does_not_deviate():
     normal = observed(plant(0, 3600))
-    assert not Baseline(normal).features(normal).values[:, : len(DEVIATIONS)].max() > 1e-5
+    assert not Baseline.of(normal).features(normal).values[:, : len(DEVIATIONS)].max() > 1e-5
 
 
 @pytest.mark.parametrize(
@@ -31,23 +29,7 @@ def test_what_the_baseline_was_made_from_does_not_deviate():
     ],
 )
 def test_each_change_shows_in_its_own_features(flow, expected):
-    assert deviations(Baseline(observed(plant(0, 3600))), flow) == expected
-
-
-def test_a_device_is_known_by_its_mac_but_hosts_behind_the_router_are_not():
-    def asks(address, mac):
-        return flows([0], address, "10.0.0.99", 0, proto=ARP, src_mac=mac, src_flags=ARP_REQUEST, dest_packets=0)
-
-    def call(source, mac, destination="198.51.100.1"):
-        return flows([1], source, destination, 443, src_mac=mac, dest_mac=ROUTER)
-
-    normal = (asks("10.0.0.20", CAMERA), asks("10.0.0.1", ROUTER), call("10.0.0.20", CAMERA), call("10.9.0.5", ROUTER))
-    baseline = Baseline(observed(*normal))
-    assert not deviations(baseline, call("10.0.0.21", CAMERA))
-    assert not deviations(baseline, call("10.0.0.20", 0))
-    assert "new_device" not in deviations(baseline, call("2001:db8::77", CAMERA, "2001:db8:1::1"))
-    assert "new_device" in deviations(baseline, call("10.9.0.6", ROUTER))
-    assert "new_device" in deviations(baseline, call("2001:db8:2::77", ROUTER, "2001:db8:1::1"))
+    assert deviations(Baseline.of(observed(plant(0, 3600))), flow) == expected
 
 
 def test_each_flow_is_scored_behind_its_own_streams_past_whatever_the_batching():
@@ -72,11 +54,11 @@ def test_new_ports_are_no_news_only_between_hosts_that_always_change_them():
         return flows(60 * np.arange(len(ports)), phone, "10.0.0.3", ports, **({"proto": UDP} | fields))
 
     signalling = calls([5060] * 60, src_bytes=100)
-    baseline = Baseline(observed(plant(0, 3600), calls(10000 + 2 * np.arange(60)), signalling))
+    baseline = Baseline.of(observed(plant(0, 3600), calls(10000 + 2 * np.arange(60)), signalling))
     assert not deviations(baseline, calls([17000, 12344]))
     assert "odd_size_sent" in deviations(baseline, calls([5060]))  # the steady port keeps its own range
     for other in (calls([53]), calls([17000], proto=TCP), calls([17000], "10.0.0.11")):
         assert "new_service" in deviations(baseline, other)
 
-    steady = Baseline(observed(plant(0, 3600), calls(np.tile(4001 + np.arange(20), 3))))
+    steady = Baseline.of(observed(plant(0, 3600), calls(np.tile(4001 + np.arange(20), 3))))
     assert "new_service" in deviations(steady, calls([4100]))

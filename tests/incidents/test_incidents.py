@@ -1,39 +1,23 @@
 import json
-from pathlib import Path
 
-import jsonschema
 import numpy as np
 import pytest
 
-import edge_agent
 from edge_agent.errors import UserError
-from edge_agent.features.activity import Activity
 from edge_agent.flows.record import ICMP, IPV4_PREFIX, UDP
 from edge_agent.incidents import tracker
-from edge_agent.incidents.alerts import Origin
 from edge_agent.incidents.mute import Rule
-from edge_agent.offline import Analysis
-from edge_agent.pipeline import Policy
-from edge_agent.site.calibrate import calibrate
-from tests.traffic import UNANSWERED, detector, flows, merged, observed, plant, scan
-
-SCHEMA = json.loads(Path(edge_agent.__file__).with_name("alert.schema.json").read_text())
+from edge_agent.offline import calibrated
+from tests.traffic import DAY, HOUR, UNANSWERED, alerts_in, arp, detector, flows, merged, opened, plant, run, scan
 
 
 @pytest.fixture(scope="module")
 def profile():
-    return calibrate(detector(), observed(plant(0, 6 * 3600)))
+    return calibrated(detector(), [plant(0, 6 * HOUR)])
 
 
-def alerts_of(profile, *parts, pieces=1, **policy):
-    traffic = merged(*parts)
-    cuts = np.unique(np.searchsorted(traffic["emitted"], np.linspace(*traffic["emitted"][[0, -1]], pieces + 1)[1:-1]))
-    batches = map(Activity().observe, np.split(traffic, cuts))
-    steps = Analysis(detector(), profile, Policy(Origin("test"), **policy)).run(batches)
-    alerts = [alert for step in steps for alert in step.alerts]
-    for alert in alerts:
-        jsonschema.validate(alert, SCHEMA)
-    return alerts
+def alerts_of(profile, *parts, **options):
+    return alerts_in(run(*parts, site=profile, **options))
 
 
 def story(alerts):
@@ -59,8 +43,61 @@ def test_batching_changes_no_alert(profile):
     assert whole == pieces
 
 
-def test_attacks_far_apart_are_two_incidents(profile):
-    assert len(incidents(alerts_of(profile, plant(0, 3600), scan(100), scan(2500)))) == 2
+def test_an_attack_that_comes_back_keeps_its_id_and_costs_one_message_a_day(profile):
+    scans = [scan(start) for start in np.arange(100, 4 * DAY, 6 * HOUR)]
+    alerts = alerts_of(profile, plant(0, 4 * DAY, 60), *scans)
+    states = [state for _, _, state in story(alerts)]
+    assert len(incidents(alerts)) == 1
+    assert states[states.index("close") :] == ["close", *["update"] * 4, "close"]
+
+
+def test_a_scan_of_another_host_is_another_incident(profile):
+    assert len(incidents(alerts_of(profile, plant(0, 3 * HOUR), scan(100), scan(2 * HOUR, victim="10.0.0.13")))) == 2
+
+
+def test_a_scan_of_industrial_ports_names_them_and_not_its_arp(profile):
+    hosts = [f"10.0.0.{host}" for host in range(20, 220)]
+    asked = arp(100 + np.arange(200) / 50, "10.0.0.11", 0x020000000011, hosts)
+    probes = flows(
+        104 + np.arange(30) / 10, "10.0.0.11", hosts[:10] * 3, np.repeat([102, 502, 44818], 10), **UNANSWERED
+    )
+    (last,) = incidents(alerts_of(profile, plant(0, 400), asked, probes))
+    assert "102, 502, 44818" in last["alert"]["signature"] and last["alert"]["severity"] == 1
+
+
+def test_one_connection_is_no_scan_and_an_unknown_host_on_a_controller_is_the_worst(profile):
+    def first_alert(port):
+        visit = arp([100], "10.0.0.77", 0x020000000077, "10.0.0.11"), flows([100.1], "10.0.0.77", "10.0.0.11", port)
+        return alerts_of(profile, plant(0, 400), *visit)[0]["alert"]
+
+    assert first_alert(502)["signature"] == "10.0.0.77 is a new device here, and talked to 10.0.0.11 on TCP port 502"
+    assert (first_alert(502)["severity"], first_alert(5000)["severity"]) == (1, 3)
+
+
+def test_a_long_record_is_told_with_its_own_length(profile):
+    busy = flows(
+        [100], "10.0.0.2", "10.0.0.11", src_packets=9000, src_bytes=500_000, dest_packets=7000, dest_bytes=400_000
+    )
+    busy["start"] -= 60
+    texts = [reason["text"] for reason in alerts_of(profile, plant(0, 400), busy)[0]["incident"]["reasons"]]
+    assert any("in one flow of 60 s" in text for text in texts) and not any("within 10 s" in text for text in texts)
+
+
+def test_routine_probes_from_the_internet_are_one_incident(profile):
+    rng = np.random.default_rng(0)
+    knocks = flows(
+        np.sort(rng.uniform(0, DAY, 900)), "0.0.0.0", "10.0.0.3", rng.choice([22, 23, 445, 8080], 900), **UNANSWERED
+    )
+    knocks["src_lo"] = IPV4_PREFIX + rng.integers(11 << 24, 100 << 24, len(knocks))
+    sweeper = scan(5 * HOUR, 40, source="198.51.100.9", victim="10.0.0.3")
+    assert opened(alerts_of(profile, plant(0, DAY, 60), knocks, sweeper)) == [("internet_probes", "10.0.0.3")]
+
+
+def test_many_devices_that_start_one_job_are_one_incident_that_names_them(profile):
+    job = [flows([100 + 30 * number], f"10.0.0.1{number}", "10.0.0.3", 873) for number in (1, 2, 3)]
+    alerts = alerts_of(profile, plant(0, 400), *job)
+    assert len(incidents(alerts)) == 1
+    assert {alert["src_ip"] for alert in alerts} == {"10.0.0.11", "10.0.0.12", "10.0.0.13"}
 
 
 def test_a_rare_beacon_is_one_incident(profile):
@@ -103,9 +140,9 @@ def test_a_victims_answers_are_part_of_the_attack(profile):
     assert len(incidents(alerts_of(profile, plant(0, 400), probes, answers))) == 1
 
 
-def test_incidents_past_the_limit_share_one(profile, monkeypatch):
-    monkeypatch.setattr(tracker, "MAX_INCIDENTS", 5)
-    scans = [scan(100 + 10 * n, source=f"10.0.1.{n}", victim=f"10.0.2.{n}") for n in range(12)]
+def test_incidents_past_the_limit_of_a_minute_share_one(profile, monkeypatch):
+    monkeypatch.setattr(tracker, "MAX_OPENINGS", 6)
+    scans = [scan(100 + 2 * n, source=f"10.0.1.{n}", victim=f"10.0.2.{n}") for n in range(12)]
     assert len(incidents(alerts_of(profile, *scans))) == 6
 
 

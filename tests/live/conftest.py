@@ -3,10 +3,12 @@ from dataclasses import replace
 
 import pytest
 
+from edge_agent.capture.files import stream_flows
+from edge_agent.control.decide import install
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.inference.backends import load_detector
 from edge_agent.inference.bundle import Bundle
-from edge_agent.offline import calibrate_on
+from edge_agent.offline import calibrated
 from edge_agent.site.folder import StateFolder
 from tests.live.simulation import NORMAL, Simulation
 
@@ -14,12 +16,8 @@ from tests.live.simulation import NORMAL, Simulation
 @pytest.fixture(scope="session")
 def learned(tmp_path_factory):
     """A state folder with a profile of the demo's four normal minutes, and its backup."""
-    folder, profile = (
-        StateFolder(tmp_path_factory.mktemp("learned")),
-        calibrate_on(load_detector(PACKAGED_MODEL), [NORMAL], 100),
-    )
-    for _ in range(2):
-        folder.save_profile(profile, is_undoable=False)
+    folder = StateFolder(tmp_path_factory.mktemp("learned"))
+    install(folder, calibrated(load_detector(PACKAGED_MODEL), stream_flows(NORMAL)), "tester")
     sim = Simulation(folder.path)
     sim.agent.close()
     return sim.state.path

@@ -1,7 +1,6 @@
 """The real Tap and Agent, on a stand-in for the interface and the clock. Nothing is sent anywhere."""
 
 import gzip
-import time
 from collections import deque
 from collections.abc import Iterator
 from pathlib import Path
@@ -11,12 +10,12 @@ import numpy as np
 
 from edge_agent.capture.decode import BATCH, FRAME, first_layer
 from edge_agent.capture.pcap import CaptureReader
+from edge_agent.engine import Policy
 from edge_agent.files import DEMO
 from edge_agent.flows.record import SYN
 from edge_agent.incidents.alerts import Origin
 from edge_agent.live.agent import Agent
 from edge_agent.live.tap import Tap
-from edge_agent.pipeline import Policy
 from edge_agent.site.folder import StateFolder
 
 NORMAL, ATTACKS = (DEMO / f"{name}.pcap.gz" for name in ("normal", "attacks"))
@@ -119,15 +118,11 @@ class Simulation:
             self.agent.step(self.tap.take(0))
 
     def run(self, seconds: float, *traffic: Traffic) -> None:
-        """Simulated time stands still during refits."""
         for stream in traffic:
             self.link.play(stream)
         end = self.link.elapsed + seconds
         while self.link.elapsed < end:
             self.turn()
-            while self.agent.is_refitting:
-                time.sleep(0.005)
-                self.agent.step(self.tap.take(0))
 
     @property
     def alerts(self) -> list[dict]:

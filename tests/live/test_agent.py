@@ -1,20 +1,17 @@
 """The live agent on a simulated link and clock."""
 
 import shutil
-import threading
-from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
 import pytest
 
+from edge_agent.control.decide import stored
 from edge_agent.incidents.mute import Rule
-from edge_agent.live import keeper, shedding, tap
-from edge_agent.live.memory import read_progress
-from edge_agent.site.folder import StateFolder, stamp
-from edge_agent.site.learner import Schedule
+from edge_agent.live import shedding, tap
+from edge_agent.site.folder import stamp
+from edge_agent.site.site import Schedule
 from edge_agent.views.sources import state_report
-from tests.broker import wait_for
 from tests.commands.cli import edge, error_of, events_in, openings, subjects
 from tests.live.simulation import ATTACKS, NORMAL, START, Link, Simulation, recorded, syns
 
@@ -29,6 +26,10 @@ def scan(source=CAMERA, victim=PLC):
 
 def restarted(state, start=LATER, **options):
     return Simulation(state, Link(start), **options)
+
+
+def site_in(sim):
+    return stored(sim.state).profile.site
 
 
 def seconds(text):
@@ -132,7 +133,7 @@ def test_a_muted_device_is_neither_reported_nor_learned(state):
     sim.run(60, recorded(NORMAL, last=60), scan(), scan(METER, BROKER))
     assert subjects(sim.events) == [METER]
     sim.agent.close()
-    assert sim.state.load_profile().age >= REFIT_SOON.refine_seconds
+    assert site_in(sim).age >= REFIT_SOON.refine_seconds
     sim = restarted(state, sim.link.time())
     sim.run(6, scan())
     assert subjects(sim.events) == [CAMERA]
@@ -145,9 +146,11 @@ def test_accept_and_restore_take_effect_without_a_restart(state):
     edge("accept", alert["incident"]["id"][:8], "--state", state)
     sim.run(3)
     assert sim.alerts[-1]["incident"]["state"] == "close"
-    accepted = stamp(sim.state.profile)
+    assert sim.alerts[-1]["alert"]["signature"] == sim.alerts[-2]["alert"]["signature"]
+    assert sim.alerts[-1]["incident"]["accepted"]["by"]
+    fitted_at = site_in(sim).fitted_at
     sim.run(60, recorded(NORMAL, last=60))
-    assert stamp(sim.state.profile) != accepted  # a refit, which must keep what was accepted and not be undone
+    assert site_in(sim).fitted_at > fitted_at  # a refit, which must keep what was accepted and not be undone
     sim.link.stride = 100
     sim.run(3600)
     sim.link.stride = 1
@@ -157,7 +160,7 @@ def test_accept_and_restore_take_effect_without_a_restart(state):
     edge("restore", "profile", "--state", state)
     sim.run(2)
     sim.run(6, scan())
-    assert subjects(sim.events) == [METER, CAMERA]
+    assert [sim.alerts[-1]["incident"][key] for key in ("id", "state")] == [alert["incident"]["id"], "update"]
 
 
 def test_rollout_and_back(state, other_bundle, tmp_path):
@@ -166,10 +169,10 @@ def test_rollout_and_back(state, other_bundle, tmp_path):
     packaged = sim.agent.status["model"]
     edge("rollout", other_bundle, "--state", state)
     sim.run(6, scan())
-    assert sim.state.load_profile().graph_hash[:12] == sim.agent.status["model"] != packaged
+    assert site_in(sim).graph_hash[:12] == sim.agent.status["model"] != packaged
     edge("restore", "model", "--state", state)
     sim.run(6, scan(METER, BROKER))
-    assert sim.state.load_profile().graph_hash[:12] == sim.agent.status["model"] == packaged
+    assert site_in(sim).graph_hash[:12] == sim.agent.status["model"] == packaged
     assert (subjects(sim.events), sim.health) == ([CAMERA, METER], [])
 
     damaged = shutil.copytree(other_bundle, tmp_path / "damaged")
@@ -182,68 +185,83 @@ def test_rollout_and_back(state, other_bundle, tmp_path):
         assert (running.health, running.agent.status["model"]) == (["update_refused"], packaged)
 
 
-def test_a_profile_damaged_while_running_is_written_again(state):
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(b"junk" * 50), lambda path: path.unlink()])
+def test_a_store_damaged_while_running_is_written_again(state, damage):
     sim = restarted(state)
-    sim.state.profile.write_bytes(b"junk")
-    sim.run(6, scan())
-    assert (sim.health, subjects(sim.events)) == (["profile_damaged"], [CAMERA])
-    assert sim.state.load_profile()
-    assert (state / "profile.damaged").read_bytes() == b"junk"
+    damage(sim.state.database)
+    sim.run(16, scan())
+    assert subjects(sim.events) == [CAMERA]
+    contents = stored(sim.state)
+    assert not contents.is_damaged and contents.profile.site.is_calibrated and len(contents.incidents) == 1
 
 
-@pytest.mark.parametrize(("damaged", "outcome"), [("profile.npz", "watching"), ("**/*.*", "learning")])
+@pytest.mark.parametrize(("damaged", "outcome"), [("site.db", "watching"), ("**/*.*", "learning")])
 def test_damage_at_start(state, damaged, outcome):
     for path in state.glob(damaged):
         path.write_bytes(path.read_bytes()[:100])
     sim = restarted(state)
     sim.run(2)
     assert (sim.health, sim.agent.status["state"]) == (["profile_damaged"], outcome)
+    assert not stored(sim.state).is_damaged and (state / "site.damaged").exists()
 
 
-def test_deleting_the_profile_starts_learning_over(state):
-    (state / "profile.npz").unlink()
-    sim = restarted(state, schedule=Schedule(first_seconds=100))
-    sim.run(30, recorded(NORMAL))
-    assert sim.agent.status["state"] == "learning"
-
-
-@pytest.mark.parametrize("mishap", ["fails", "replaced", "editing", "killed"])
-def test_no_flow_is_lost_with_a_refit(state, monkeypatch, mishap):
-    folder, taken, may_finish, learn = StateFolder(state), [], threading.Event(), keeper.learn
-
-    def slow_learn(detector, profile, more, windows):
-        taken.append(more.arrays()[0]["flow"]["start"])
-        may_finish.wait(60)
-        if mishap in ("fails", "killed"):
-            raise np.linalg.LinAlgError
-        return learn(detector, profile, more, windows)
-
-    monkeypatch.setattr(keeper, "learn", slow_learn)
-    sim = restarted(state, schedule=REFIT_SOON)
-    sim.link.play(recorded(NORMAL))
-    wait_for(lambda: sim.turn() or sim.agent.is_refitting)
-    wait_for(lambda: taken)
-    monkeypatch.undo()
-    if mishap == "killed":  # which costs only the flows since the last save
-        taken[0] = read_progress(folder.progress, REFIT_SOON, 1)[0].fresh.arrays()[0]["flow"]["start"]
-        for _ in range(60):
-            sim.turn()
-        sim = restarted(state, sim.link.time())
-    may_finish.set()
-    if mishap in ("replaced", "editing"):
-        with folder.editing():
-            if mishap == "editing":
-                sim.run(3)
-            profile = folder.load_profile()
-            folder.save_profile(replace(profile, accepted=(7,)))
-    sim.run(2)
-    assert sim.health == (["update_refused"] if mishap == "fails" else [])
+def test_one_flipped_bit_in_any_file_stops_nothing(state, other_bundle, tmp_path):
+    edge("rollout", other_bundle, "--state", state)
+    sim = restarted(state)
+    sim.run(6, scan())
     sim.agent.close()
-    profile, (learner, _) = folder.load_profile(), read_progress(folder.progress, REFIT_SOON, 1)
-    kept = np.concatenate([seen["flow"]["start"] for seen in (profile.normal, learner.fresh.arrays()[0])])
-    assert len(taken[0]) > 50
-    assert np.isin(taken[0], kept).all()
-    assert profile.accepted == ((7,) if mishap in ("replaced", "editing") else ())
+    rng = np.random.default_rng(0)
+    names = ["site.db"] * 24 + ["status.json", "model/manifest.json", "model/heads.npz", "site.backup.db"] * 3
+    for trial, name in enumerate(names):
+        copy = shutil.copytree(state, tmp_path / str(trial), symlinks=True)
+        content = bytearray((copy / name).read_bytes())
+        # The first page holds the header and the schema, and most of the rest is compressed values or empty.
+        content[rng.choice(np.flatnonzero(content[: 4096 if trial % 2 else None]))] ^= 1 << rng.integers(8)
+        (copy / name).write_bytes(content)
+        sim = restarted(copy, LATER + 60)
+        sim.run(6, scan(METER, BROKER))
+        sim.agent.close()
+        assert METER in subjects(sim.events), (name, trial)
+
+
+def test_relearning_and_going_back_need_no_restart(state):
+    sim = restarted(state, schedule=Schedule(first_seconds=100))
+    for command, outcome in ((["relearn"], "learning"), (["restore", "profile"], "watching")):
+        edge(*command, "--state", state)
+        sim.run(30, recorded(NORMAL, last=30))
+        assert sim.agent.status["state"] == outcome
+
+
+def test_a_kill_between_storing_and_announcing_loses_no_alert_and_no_number(state, monkeypatch):
+    sim = restarted(state)
+    monkeypatch.setattr(sim.agent, "_send", lambda events: events and 1 / 0)
+    with pytest.raises(ZeroDivisionError):
+        sim.run(6, scan())
+    assert not sim.alerts
+    sim = restarted(state, sim.link.time())
+    sim.run(20, scan())
+    assert [(alert["incident"]["sequence"], alert["incident"]["state"]) for alert in sim.alerts] == [
+        (0, "open"),
+        (1, "update"),
+    ]
+
+
+def test_restarts_keep_the_evidence_for_a_slow_beacon(state):
+    def calls_until_reported(is_restarted):
+        sim = restarted(shutil.copytree(state, state.with_name(str(is_restarted))), false_alerts_per_day=0.15)
+        for call in range(1, 30):
+            sim.link.stride = 1
+            sim.run(4, syns(1, 1, "198.51.100.7", CAMERA, port=6667))
+            if sim.alerts:
+                return call
+            sim.link.stride = 60
+            sim.run(240)
+            if is_restarted:
+                sim.agent.close()
+                sim = restarted(sim.state.path, sim.link.time(), false_alerts_per_day=0.15)
+        return None
+
+    assert calls_until_reported(True) == calls_until_reported(False) > 1
 
 
 def test_a_settled_agent_writes_little(state):

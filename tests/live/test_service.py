@@ -12,9 +12,8 @@ from pathlib import Path
 
 import pytest
 
-from edge_agent.live.memory import read_progress
+from edge_agent.control.decide import stored
 from edge_agent.site.folder import StateFolder
-from edge_agent.site.learner import Schedule
 from tests.broker import Mosquitto, wait_for
 from tests.commands.cli import EDGE_AGENT, edge, error_of, events_in, openings, subjects
 from tests.live.test_agent import seconds
@@ -102,8 +101,9 @@ def send_udp(net, host, address, datagrams=5):
     net.run(host, sys.executable, "-ISc", program)
 
 
-def learned_flows(state):
-    return read_progress(state / "progress.npz", Schedule(), 1)[0].fresh.arrays()[0]["flow"]
+def flows_seen(state, proto):
+    habits = stored(StateFolder(state)).profile.site.habits.all
+    return habits["recent_count"][habits["service"] >> 17 == proto].sum()
 
 
 def test_it_learns_and_a_subscriber_gets_one_incident_for_a_scan(tmp_path):
@@ -198,8 +198,7 @@ def test_only_its_own_connections_are_left_out_even_through_an_outage(net, tmp_p
         broker.start()
         agent.until(lambda: agent.log.count("Connected") == 2)
         agent.stop()
-    flows = learned_flows(state)
-    assert len(flows[flows["proto"] == 6]) == 1
+    assert flows_seen(state, 6) == 1
     assert status_of(state)["counters"]["packets"] > 140
 
 
@@ -217,7 +216,7 @@ def test_the_interface_goes_down_disappears_and_returns(net, tmp_path):
     link("neighbour add 192.0.2.2 lladdr 02:00:00:00:00:02 dev v0")
     send_udp(net, "sensor", "192.0.2.2")
     agent.stop()
-    assert sum(learned_flows(tmp_path)["proto"] == 17) == 5
+    assert flows_seen(tmp_path, 17) == 5
 
 
 def test_a_full_disk_stops_nothing(net, state, tmp_path):
@@ -231,8 +230,9 @@ def test_a_full_disk_stops_nothing(net, state, tmp_path):
         agent.until(lambda: subscriber.events and "disk_error" in agent.health)
         assert "No space left" in agent.log
         inside = Path(f"/proc/{agent.process.pid}/root{disk}")
+        freed = time.time()
         (inside / "filler").unlink()
-        agent.until(lambda: list(inside.glob("incidents/*.open.npz")))
+        agent.until(lambda: (inside / "site.db").stat().st_mtime > freed)
         agent.stop()
 
 

@@ -1,48 +1,51 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
 from calibration.score import flow_scores
 from edge_agent.errors import UserError
-from edge_agent.features.baseline import Baseline
-from edge_agent.flows.record import IPV4_PREFIX
+from edge_agent.habits.baseline import Baseline
+from edge_agent.habits.table import MEMORY_SECONDS
 from edge_agent.inference.scorer import Scorer
-from edge_agent.site.calibrate import MEMORY_SECONDS, MIN_FLOWS, calibrate, for_graph, learn
-from edge_agent.site.profile import Profile
-from edge_agent.site.sample import NOTE, Sample
-from tests.traffic import UNANSWERED, detector, flows, observed, plant, scan
+from edge_agent.offline import calibrated
+from edge_agent.site.site import MIN_FLOWS
+from tests.traffic import HOUR, UNANSWERED, detector, flows, merged, observed, opened, plant, run, scan
 
 
-def ports_of(seen):
-    return set(seen["flow"]["dest_port"].tolist())
+def calibrate(*parts, **options):
+    return calibrated(detector(), [merged(*parts)], **options)
 
 
 def test_it_makes_do_with_the_minimum_and_names_it():
-    seen = observed(plant(0, 3600))
-    assert len(calibrate(detector(), seen[:MIN_FLOWS]).normal) == MIN_FLOWS
+    assert calibrate(plant(0, HOUR)[:MIN_FLOWS]).habits.all["count"].sum() == MIN_FLOWS
     with pytest.raises(UserError, match="at least 50 flows and got 49"):
-        calibrate(detector(), seen[: MIN_FLOWS - 1])
+        calibrate(plant(0, HOUR)[: MIN_FLOWS - 1])
 
 
 @pytest.mark.parametrize(
     "attack",
-    [scan(1000, 70), scan(1430, 3000, 100), flows(np.arange(500, 2000, 30), "10.0.0.11", "10.0.0.13", 23)],
-    ids=["a scan", "a scan that outnumbers the rest", "guessing across blocks"],
+    [
+        scan(100, 70),
+        scan(3000, 70),
+        scan(1430, 3000, 100),
+        flows(np.arange(2500, 2800, 3), "10.0.0.11", "10.0.0.13", 23),
+    ],
+    ids=["a scan before the first fit", "and after it", "a scan that outnumbers the rest", "guessing"],
 )
-def test_an_attack_in_the_normal_traffic_is_trimmed_and_nothing_else(attack):
-    normal = plant(0, 3600)
-    profile = calibrate(detector(), observed(normal, attack))
-    assert len(normal) <= len(profile.normal) <= len(normal) + 2
-    assert profile.threshold(1) < 1.3
+def test_a_blatant_attack_in_the_normal_traffic_is_left_out(attack):
+    assert len(opened(run(plant(0, HOUR), attack, site=calibrate(plant(0, 2 * HOUR), attack)))) == 1
 
 
-def test_what_the_operator_vouches_for_is_kept_and_makes_nothing_else_lenient():
-    profile, seen = calibrate(detector(), observed(plant(0, 3600))), observed(scan(4000, 70))
-    notes = np.zeros(len(seen), NOTE)
-    notes["trusted"] = True
-    taught = learn(detector(), profile, Sample(seen, notes))
-    assert len(taught.normal) == len(profile.normal) + 70 and taught.threshold(1) <= profile.threshold(1)
+@pytest.mark.parametrize(
+    "rare",
+    [
+        flows([5000], "10.0.0.11", "10.0.0.13", 22),
+        flows([5000], "10.0.0.2", "10.0.0.11", src_packets=9000, dest_packets=9000, src_bytes=10**6, dest_bytes=10**7),
+    ],
+    ids=["one login", "one lasting connection"],
+)
+def test_rare_normal_traffic_is_learned(rare):
+    assert opened(run(plant(0, 2 * HOUR), rare, site=calibrate(plant(0, 2 * HOUR))))
+    assert not opened(run(plant(0, 2 * HOUR), rare, site=calibrate(plant(0, 2 * HOUR), rare)))
 
 
 def sweep(start, source):
@@ -52,57 +55,53 @@ def sweep(start, source):
 @pytest.mark.parametrize(
     ("tolerated", "other"),
     [
-        (scan(1000, 400, 1), scan(4000, 70, 1, "10.0.0.13", "10.0.0.2")),
-        (sweep(1000, "10.0.0.11"), sweep(4000, "10.0.0.13")),
+        (scan(1000, 400, 1), scan(2000, 70, 1, "10.0.0.13", "10.0.0.2")),
+        (sweep(1000, "10.0.0.11"), sweep(2000, "10.0.0.13")),
     ],
     ids=["ports", "hosts"],
 )
 def test_a_tolerated_scan_in_calibration_hides_no_other_scan(tolerated, other):
-    profile = calibrate(detector(), observed(plant(0, 3600), tolerated), is_vetted=True)
-    again, another = (
-        Scorer(detector(), profile.baseline, profile.heads).score(observed(one)).scores for one in (tolerated, other)
+    site = calibrate(plant(0, HOUR), tolerated, is_vetted=True)
+    assert [subject for _, subject in opened(run(plant(0, HOUR), tolerated, other, site=site))] == ["10.0.0.13"]
+
+
+def test_the_operators_calibration_outlasts_what_the_agent_forgets():
+    def yearly(time):
+        return flows([time], "10.0.0.11", "10.0.0.13", 22)
+
+    end = 2.2 * MEMORY_SECONDS
+    later = plant(HOUR, end, 900), yearly(end - HOUR)
+    assert not opened(run(*later, site=calibrate(plant(0, HOUR, 60), yearly(100))))
+    assert opened(run(plant(0, HOUR, 60), yearly(100), *later)) == [("new_contact", "10.0.0.11")]
+
+
+def test_no_heads_can_explain_a_first_away():
+    model, baseline = detector(), Baseline.of(observed(plant(0, HOUR)))
+    blind = model.heads._replace(output_bias=model.heads.output_bias + np.float32(9))
+    seen = observed(flows([0], "10.0.0.11", "10.0.0.13", 22), flows([1], "10.0.0.2", "10.0.0.11", src_bytes=10**7))
+    (first, bulk), (first_after, bulk_after) = (
+        Scorer(model, baseline, heads).score(seen).scores for heads in (model.heads, blind)
     )
-    assert again.max() < 0.1 and np.median(another) > profile.threshold(1)
+    assert first == first_after > 1 and bulk > 1 > bulk_after
 
 
-def test_a_profile_survives_the_disk_and_another_graph(tmp_path):
-    made = calibrate(detector(), observed(plant(0, 3600)))
-    made.save(tmp_path / "profile.npz")
-    loaded = Profile.load(tmp_path / "profile.npz")
-    assert (loaded.normal == made.normal).all() and loaded.threshold(1) == made.threshold(1)
-    assert for_graph(detector(), loaded, 100) is loaded
-    refitted = for_graph(replace(detector(), graph_hash="another"), loaded, 100)
-    assert (refitted.graph_hash, len(refitted.normal)) == ("another", len(made.normal))
-
-
-def test_a_retired_device_is_forgotten_in_the_end():
-    old = calibrate(detector(), observed(plant(0, 3600), flows(np.arange(0, 3600, 60), "10.0.0.9", "10.0.0.3", 8883)))
-    later = observed(plant(0, 3600))
-    for age, expected in ((MEMORY_SECONDS / 2, {502, 1883, 8883}), (MEMORY_SECONDS + 9, {502, 1883})):
-        notes = np.zeros(len(later), NOTE)
-        notes["age"] = age
-        assert ports_of(learn(detector(), old, Sample(later, notes)).normal) == expected
-
-
-def test_a_sample_keeps_rare_flows_and_extremes_under_any_flood():
-    flood = flows(np.linspace(0, 9000, 90_000), "0.0.0.0", "10.0.0.3", 80, **UNANSWERED)
-    flood["src_lo"] = IPV4_PREFIX + (11 << 24) + np.arange(len(flood))
-    rare, largest = flows([4000], "10.0.0.2", "10.0.0.3", 22), flows([70], "10.0.0.2", "10.0.0.11", src_bytes=999)
-    sample = Sample(limit=900)
-    for batch in np.array_split(observed(plant(0, 9000, 2), flood, rare, largest), 100):
-        sample.add(batch)
-        assert len(sample) <= 900
-    kept = sample.arrays()[0]["flow"]
-    assert 22 in kept["dest_port"] and 999 in kept["src_bytes"]
-    assert (kept["dest_port"] == 502).sum() > 150 and np.ptp(kept["end"][kept["dest_port"] == 1883]) > 7000
+def test_a_short_calibration_catches_a_login_to_a_neighbour():
+    rng, devices = np.random.default_rng(0), [f"10.1.0.{number}" for number in range(10, 30)]
+    once_each = [
+        flows([rng.uniform(0, 1800)], device, f"10.0.0.{rng.integers(1, 200)}", port)
+        for device in devices
+        for port in (502, 1883, 443, 102, 4840, 8883)
+    ]
+    logins = [flows([2000 + 120 * number], devices[number], devices[number + 5], 22) for number in range(5)]
+    assert [subject for _, subject in opened(run(*logins, site=calibrate(*once_each)))] == devices[:5]
 
 
 def test_sparing_the_network_changes_no_score():
     model, seen = detector(), observed(plant(0, 600), scan(100), flows([50], "10.0.0.11", "10.0.0.13"))
-    scorer = Scorer(model, Baseline(observed(plant(0, 3600))), model.heads)
-    features, windows = scorer.windows(seen)
-    given, context = map(np.ascontiguousarray, np.split(windows.rows[windows.members], [len(model.layout.features)], 2))
+    scored = Scorer(model, Baseline.of(observed(plant(0, HOUR))), model.heads).score(seen)
+    windows = scored.windows
+    given, context = model.layout.inputs(model.layout.rows(windows.rows[windows.members]))
     place = (windows.window_of, windows.step_of)
     everything = flow_scores(given[place], model.model(given, context, model.heads).reconstruction[place])[1]
     assert everything.max() > 1
-    assert scorer.score_windows(seen, features, windows, model.heads).scores == pytest.approx(everything, abs=1e-5)
+    assert scored.scores == pytest.approx(everything, abs=1e-5)

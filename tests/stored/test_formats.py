@@ -2,21 +2,26 @@
 
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
 
+from edge_agent.capture.files import stream_flows
+from edge_agent.control.decide import accept
+from edge_agent.control.decide import stored as contents_of
 from edge_agent.delivery.outbox import Outbox
+from edge_agent.engine import Engine
 from edge_agent.inference.backends import load_detector
-from edge_agent.live.memory import read_progress
-from edge_agent.offline import observations
-from edge_agent.site.calibrate import calibrate, for_graph
+from edge_agent.offline import analysed, calibrated
 from edge_agent.site.folder import StateFolder
-from edge_agent.site.journal import Journal
-from edge_agent.site.learner import Schedule
-from tests.live.simulation import NORMAL
-from tests.traffic import detector
+from edge_agent.site.learning import site_from
+from tests.commands.cli import edge, events_in, subjects
+from tests.live.simulation import ATTACKS, NORMAL, Link, Simulation, recorded, syns
+from tests.traffic import POLICY
 from train.checkpoint import Checkpoint
+
+SCANNER, SCANNED, FLOODED = "192.168.77.50", "192.168.77.21", "192.168.77.10"
 
 
 @pytest.fixture(params=sorted(Path(__file__).parent.glob("format-*")), ids=lambda path: path.name)
@@ -24,21 +29,44 @@ def stored(request, tmp_path):
     return shutil.copytree(request.param, tmp_path / "stored")
 
 
-def test_the_state_folder(stored):
+def test_the_state_folder_opens_whole(stored):
     state = StateFolder(stored / "state")
-    profile = for_graph(detector(), state.load_profile(), 100)
-    assert len(profile.normal) == 500 and profile.baseline.device_count > 5
-    assert len(read_progress(state.progress, Schedule(), 8)[0].fresh) > 60
-    (incident,) = Journal(state.incidents).entries("open")
+    contents = contents_of(state)
+    site, (incident,) = contents.profile.site, contents.incidents.values()
+    assert site.habits.all["count"].sum() >= 500 and site.habits.all["recent_count"].sum() > 40
+    assert len(site.inventory) > 5 and len(contents.profile.timeline.points)
     outbox = Outbox(state.outbox)
-    assert json.loads(outbox.oldest().payload) == incident.alerts[0]
+    assert json.loads(outbox.oldest().payload)["incident"]["id"] == incident.name
     outbox.close()
-    assert incident.alerts[0]["src_ip"] == "192.168.77.50" and len(incident.flows) == incident.case.flows
+    assert (incident.state, incident.alert["src_ip"]) == ("open", SCANNER)
+
+
+def test_an_agent_carries_on_from_it_with_no_learning_period(stored):
+    (incident,) = contents_of(StateFolder(stored / "state")).incidents.values()
+    for life in range(2):  # the second reads what the first has written
+        sim = Simulation(stored / "state", Link(incident.last + 5 + 100 * life))
+        sim.run(90, recorded(NORMAL, last=90), syns(3000 * (1 - life), 1000, SCANNED, SCANNER))
+        assert (sim.agent.status["state"], sim.agent.status["open_incidents"], sim.health) == ("watching", 1, [])
+        told = [(alert["incident"]["id"], alert["incident"]["sequence"]) for alert in sim.alerts]
+        assert life or told[0] == (incident.name, incident.sequence + 1)
+        sim.agent.close()
+
+
+def test_its_incident_can_be_accepted(stored):
+    state = StateFolder(stored / "state")
+    (incident,) = contents_of(state).incidents.values()
+    assert f"{SCANNER} probing the ports of {SCANNED}" in accept(state, incident.name, "tester")
+    assert subjects(events_in(edge("--read", ATTACKS, "--state", state.path).stdout)) == [FLOODED]
 
 
 def test_the_checkpoint_and_its_bundle(stored):
-    checkpoint, seen = Checkpoint.load(stored / "model.pt"), next(observations(NORMAL))
-    assert len(checkpoint.target.seen) == 100
-    models = (checkpoint.detector(), load_detector(stored / "bundle"))
-    in_torch, exported = (calibrate(model, seen, heads=checkpoint.heads).threshold(1) for model in models)
-    assert in_torch == pytest.approx(exported, rel=0.02)
+    checkpoint = Checkpoint.load(stored / "model.pt")
+    assert site_from(checkpoint.target.seen).habits.all["count"].sum() == 100
+
+    def scores(detector):
+        engine = Engine(detector, POLICY, calibrated(detector, stream_flows(NORMAL), windows=0))
+        return next(analysed(engine, stream_flows(ATTACKS))).scores
+
+    in_torch = replace(checkpoint, target=None).detector()
+    assert (exported := scores(load_detector(stored / "bundle"))).max() > 0.5
+    assert scores(in_torch) == pytest.approx(exported, abs=0.01)

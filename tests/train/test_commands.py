@@ -6,7 +6,8 @@ import sys
 import numpy as np
 import pytest
 
-from edge_agent.site.profile import Profile
+from edge_agent.control.decide import stored
+from edge_agent.site.folder import StateFolder
 from tests.train.small import polling, weights_of, write_table
 from train.checkpoint import Checkpoint
 from train.commands import train
@@ -52,7 +53,7 @@ def test_from_tables_to_an_alert(tmp_path, monkeypatch):
 
     adapted = Checkpoint.load(tmp_path / "site.pt")
     assert (adapted.config.seed, adapted.config.adapt.windows, len(adapted.target.seen)) == (5, 40, 600)
-    assert all(map(np.array_equal, Profile.load(tmp_path / "state/profile.npz").heads, adapted.target.heads))
+    assert all(map(np.array_equal, stored(StateFolder(tmp_path / "state")).profile.site.heads, adapted.target.heads))
     assert (tmp_path / "site.pt.losses.csv").read_text().count("\n") == 3
     assert (tmp_path / "model.pt.losses.png").exists() and not (tmp_path / "model.pt.resume").exists()
 

@@ -11,12 +11,12 @@ from tqdm import tqdm
 
 from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
-from edge_agent.features.baseline import Baseline
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
 from edge_agent.features.windows import Windower
 from edge_agent.flows.record import ARP, joined
-from edge_agent.site.calibrate import MIN_FLOWS
-from edge_agent.site.held_out import BLOCKS
+from edge_agent.habits.baseline import Baseline
+from edge_agent.inventory.devices import Inventory
+from edge_agent.site.site import MIN_FLOWS
 from train.config import Config
 from train.corpus.intrusions import Intruder
 from train.corpus.life import Site
@@ -24,6 +24,7 @@ from train.corpus.stock import Dice, Stock
 from train.inputs import read_inputs
 
 MOST_BYTES = 32 << 30  # of windows
+_BLOCKS = 5
 _BLOCK_FLOWS = 100_000
 _PER_ATTACK, _PER_CHANGE, _UNCHANGED = 14, 14, 25  # windows kept, so that floods and chatty devices don't dominate
 
@@ -88,12 +89,15 @@ def _as_given(flows: np.ndarray, config: Config, columns: list[int]) -> tuple[Co
 def held_out_rows(seen: np.ndarray, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
     """Each flow's features against a baseline of the traffic around its block of time, and its stream."""
     rows, devices = np.empty((len(seen), len(columns)), np.float16), np.empty(len(seen), np.uint64)
-    edges = np.linspace(0, len(seen), max(BLOCKS, len(seen) // _BLOCK_FLOWS) + 1).astype(int)
+    edges = np.linspace(0, len(seen), max(_BLOCKS, len(seen) // _BLOCK_FLOWS) + 1).astype(int)
     reach = _BLOCK_FLOWS // 2
     for start, end in pairwise(np.unique(edges)):
-        baseline = Baseline(joined([seen[max(start - reach, 0) : start], seen[end : end + reach]]))
+        baseline = Baseline.of(joined([seen[max(start - reach, 0) : start], seen[end : end + reach]]))
         features = baseline.features(seen[start:end])
-        rows[start:end], devices[start:end] = features.values[:, columns], features.sources + seen["service"][start:end]
+        rows[start:end], devices[start:end] = (
+            features.values[:, columns],
+            (seen["src"]["device"] + seen["service"])[start:end],
+        )
     return rows, devices
 
 
@@ -124,15 +128,15 @@ def imagined_site(stock: Stock, seed: list[int], steps: int) -> Corpus | None:
     split = int(np.searchsorted(flows["end"], site.split))
     if not 20 < split < len(flows):
         return None
-    activity = Activity(1 << 13)
-    baseline = Baseline(activity.observe(flows[:split]))
-    seen = (Activity(1 << 13) if dice.chance(0.3) else activity).observe(flows[split:])
+    activity = Activity(1 << 13, Inventory(1 << 8))
+    baseline = Baseline.of(activity.observe(flows[:split]))
+    seen = (Activity(1 << 13, activity.inventory) if dice.chance(0.3) else activity).observe(flows[split:])
     features, origin = baseline.features(seen), origin[split:]
     rows = np.column_stack([features.values, origin > 0, np.ones(len(seen))]).astype(np.float32)
     windows = Windower(steps, rows.shape[1]).cut(rows, features.streams, seen["flow"]["emitted"])
 
     deviates = features.values[:, : len(DEVIATIONS)].sum(axis=1) > 0.3
-    change = np.unique(features.sources + seen["service"], return_inverse=True)[1] + len(parts)
+    change = np.unique(seen["src"]["device"] + seen["service"], return_inverse=True)[1] + len(parts)
     groups = np.where(origin > 0, origin, np.where(deviates, change, 0))
     chosen = []
     for group in np.unique(groups):

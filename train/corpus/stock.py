@@ -7,7 +7,6 @@ from typing import TypeVar
 import numpy as np
 
 from edge_agent.features.activity import Activity
-from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, is_private, service_traits
 from edge_agent.flows.record import FLOW, IPV4_PREFIX, SYN, TCP, joined
 
@@ -48,11 +47,9 @@ def _without_long_pauses(flows: np.ndarray) -> np.ndarray:
 def _habits(flows: np.ndarray) -> list[Habit]:
     seen = Activity().observe(flows)
     outside = ~is_private(flows["dest_hi"], flows["dest_lo"]) & ~seen["to_group"]
-    uses = KeySet(
-        hashed(flows["src_lo"], seen["service"].astype(np.uint64) * 4 + seen["to_group"] + outside * np.uint64(2))
-    )
-    traits = service_traits(seen["service"].astype(np.int64))
-    groups = np.split(np.argsort(uses.members, kind="stable"), np.cumsum(uses.counts[:-2]))
+    uses = hashed(flows["src_lo"], seen["service"].astype(np.uint64) * 4 + seen["to_group"] + outside * np.uint64(2))
+    traits, counts = service_traits(seen["service"].astype(np.int64)), np.unique(uses, return_counts=True)[1]
+    groups = np.split(np.argsort(uses, kind="stable"), np.cumsum(counts[:-1]))
     kinds = (traits["upkeep"], traits["web"], traits["reply"], seen["to_group"], outside)
     return [Habit(flows.take(rows), *(bool(kind[rows[0]]) for kind in kinds)) for rows in groups]
 

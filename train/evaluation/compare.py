@@ -17,11 +17,11 @@ from train.config import Config, load_config
 from train.evaluation.judge import Fitted, judge
 from train.evaluation.ours import (
     Model,
+    calibration_for,
     detector_of,
     fitted_cda_adn,
     load_model,
     model_fingerprint,
-    profile_for,
     without_network,
 )
 from train.evaluation.rivals import Rival, fitted_rival
@@ -177,8 +177,8 @@ class Bench:
     def _fitted(self, method: CdaAdn, start: Model | Config, parts: Split, seed: int) -> Fitted:
         model = self.adapted(method, start, parts, seed)
         model = model if method.network else without_network(detector_of(model))
-        profile = profile_for(model, parts, method.vetted)
-        return fitted_cda_adn(detector_of(model), profile, parts.window, method.threshold == "source")
+        calibration = calibration_for(model, parts, method.vetted)
+        return fitted_cda_adn(detector_of(model), calibration, parts.window, method.threshold == "source")
 
 
 def _trial(fit_to: Callable[[Split, int], Fitted], traffic: Traffic, target: Target, seed: int) -> dict[str, Outcome]:

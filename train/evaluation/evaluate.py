@@ -8,7 +8,7 @@ from edge_agent.files import DEMO
 from train.checkpoint import Checkpoint
 from train.evaluation.compare import Bench, CdaAdn, FlowStudy
 from train.evaluation.latents import plot_latents
-from train.evaluation.ours import detector_of, profile_for
+from train.evaluation.ours import calibration_for, detector_of
 from train.evaluation.traffic import split
 
 _ANOTHER_NETWORK = DEMO / "normal.pcap.gz"
@@ -26,5 +26,7 @@ def evaluate(study: FlowStudy, output: Path) -> str:
     model = bench.adapted(method, bench.start(method, traffic), parts, seed)
     unadapted = detector_of(replace(model, target=None) if isinstance(model, Checkpoint) else model)
     source = max(bench.source, key=len) if study.source else read_flows(_ANOTHER_NETWORK)
-    plot_latents(unadapted, source, profile_for(model, parts, method.vetted), parts, output / "plots" / "latents.png")
+    plot_latents(
+        unadapted, source, calibration_for(model, parts, method.vetted), parts, output / "plots" / "latents.png"
+    )
     return report

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from edge_agent.features.activity import Activity
-from edge_agent.features.baseline import Baseline
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
 from edge_agent.flows.record import joined
+from edge_agent.habits.baseline import Baseline
 from train.evaluation.traffic import Split
 from train.evaluation.truth import IGNORE
 from train.studies.selection import Selection, select_features
@@ -23,7 +23,7 @@ _NORMAL_SHARE = 5  # classes' worth
 def select_flow_features(splits: Sequence[Split], seed: int, patience: int) -> Selection:
     """Selects among the deviations, as those are what a model scores. Each split is read against its own baseline."""
     values = [
-        Baseline(Activity().observe(split.calibration)).features(joined(split.tests)).values[:, : len(DEVIATIONS)]
+        Baseline.of(Activity().observe(split.calibration)).features(joined(split.tests)).values[:, : len(DEVIATIONS)]
         for split in splits
     ]
     labels, random = np.concatenate([split.labels for split in splits]), np.random.default_rng(seed)

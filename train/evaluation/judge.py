@@ -22,7 +22,6 @@ class Fitted:
     normal_scores: np.ndarray  # of calibration flows, each held out when it was scored
     threshold: float | None = None  # in place of a quantile of `normal_scores`
     notes: dict[str, Any] = field(default_factory=dict)
-    least_threshold: float = -np.inf  # for scores on a fixed scale: the level up to which they mean nothing
 
 
 def folds_of(count: int, window: int) -> np.ndarray:
@@ -38,9 +37,7 @@ def judge(fitted: Fitted, split: Split, quantile: float) -> dict[str, Outcome]:
     labels, window_of, normal = split.labels[counts], split.window_of[counts], fitted.normal_scores
     if fitted.threshold is None:
         normal_windows = _means(normal, np.arange(0, len(normal), split.window))
-        flow_threshold, window_threshold = (
-            max(float(np.quantile(own, quantile)), fitted.least_threshold) for own in (normal, normal_windows)
-        )
+        flow_threshold, window_threshold = (float(np.quantile(own, quantile)) for own in (normal, normal_windows))
     else:
         flow_threshold = window_threshold = fitted.threshold
     verdicts = [own > flow_threshold if verdict is None else verdict for own, verdict in scored]

@@ -8,10 +8,10 @@ from sklearn.decomposition import PCA
 
 from calibration.heads import Heads
 from edge_agent.features.activity import Activity
-from edge_agent.features.baseline import Baseline
 from edge_agent.flows.record import joined
+from edge_agent.habits.baseline import Baseline
 from edge_agent.inference.scorer import Detector, Scorer
-from edge_agent.site.profile import Profile
+from train.evaluation.ours import Calibration
 from train.evaluation.traffic import Split
 from train.evaluation.truth import IGNORE
 from train.studies.plots import save
@@ -24,16 +24,16 @@ def _latents(detector: Detector, baseline: Baseline, heads: Heads, seen: np.ndar
     """The mean latent of the windows of some of the wanted flows."""
     windows = Scorer(detector, baseline, heads).windows(seen)[1]
     chosen = np.random.default_rng(0).permutation(np.unique(windows.window_of[wanted]))[:_POINTS]
-    features, context = detector.layout.inputs(windows.rows[windows.members[chosen]])
+    features, context = detector.layout.inputs(detector.layout.rows(windows.rows[windows.members[chosen]]))
     return detector.model(features, context, heads).latents.mean(axis=1)
 
 
 def plot_latents(
-    source_detector: Detector, source: np.ndarray, profile: Profile, split: Split, path: Path
+    source_detector: Detector, source: np.ndarray, calibration: Calibration, split: Split, path: Path
 ) -> dict[str, dict[str, np.ndarray]]:
     """Before adaptation, the target is read with the source's baseline and heads. Returns the points by panel."""
     known, later = np.array_split(Activity().observe(source[:_MOST_FLOWS]), 2)
-    before, after = (Baseline(known), source_detector.heads), (profile.baseline, profile.heads)
+    before, after = (Baseline.of(known), source_detector.heads), (Baseline.of(calibration.normal), calibration.heads)
     from_source = _latents(source_detector, *before, later, np.ones(len(later), bool))
     seen = joined(split.tests)
     stretches = np.arange(len(seen)) // split.window % -(-len(seen) // _MOST_FLOWS) == 0

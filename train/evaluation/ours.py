@@ -1,24 +1,24 @@
 """CDA-ADN under evaluation. Calibration, scores and incidents come from the agent's own code."""
 
+import copy
 import logging
-from collections.abc import Iterator
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from calibration.heads import Heads, Outputs
-from calibration.score import DOUBTFUL, SUSPECT
+from calibration.score import SUSPECT
+from edge_agent.engine import Engine, Policy
 from edge_agent.features.activity import Activity
-from edge_agent.features.baseline import Baseline
 from edge_agent.features.services import hashed
 from edge_agent.files import PACKAGED_MODEL
-from edge_agent.incidents.tracker import Tracker
+from edge_agent.habits.baseline import Baseline
+from edge_agent.incidents.alerts import Origin
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.scorer import Detector, Scored, Scorer
-from edge_agent.pipeline import Policy
-from edge_agent.site.calibrate import calibrate
-from edge_agent.site.profile import Profile
+from edge_agent.inference.scorer import Detector, Scorer
+from edge_agent.offline import attack_free, calibrated
+from edge_agent.site.site import Schedule, Site
 from train.checkpoint import Checkpoint
 from train.evaluation.judge import FOLDS, Fitted, folds_of
 from train.evaluation.traffic import Split, Traffic
@@ -68,39 +68,49 @@ def without_network(detector: Detector) -> Detector:
     return replace(detector, model=nothing)
 
 
-def profile_for(model: Model, split: Split, vetted: bool) -> Profile:
-    """Unless the calibration flows are `vetted`, those that look like attacks are trimmed."""
-    seen = Activity().observe(split.calibration)
-    heads = model.target.heads if isinstance(model, Checkpoint) and model.target else None
-    return calibrate(detector_of(model), seen, -(-len(seen) // split.window), heads=heads, is_vetted=vetted)
+@dataclass(frozen=True)
+class Calibration:
+    site: Site
+    normal: np.ndarray  # the OBSERVATIONs that it was made from
+
+    @property
+    def heads(self) -> Heads:
+        assert self.site.heads
+        return self.site.heads
 
 
-def fitted_cda_adn(detector: Detector, profile: Profile, window: int, source_threshold: bool = True) -> Fitted:
-    """`source_threshold` uses the scale that training gave the scores; without it, the target's quantile is all.
+def calibration_for(model: Model, split: Split, vetted: bool) -> Calibration:
+    """Unless the calibration flows are `vetted`, blatant attacks among them are left out."""
+    detector, flows = detector_of(model), split.calibration
+    site = calibrated(detector, [flows], -(-len(flows) // split.window), vetted)
+    if isinstance(model, Checkpoint) and model.target:
+        site.heads = model.target.heads
+    return Calibration(site, Activity().observe(flows) if vetted else attack_free(detector, [flows]))
 
-    That is the paper's threshold for a model that scores as the paper does. For ours it's a floor, where the agent
-    starts to take notice: on a tidy site, nearly all scores are 0 and so is their quantile.
-    """
-    normal, is_published = profile.normal, detector.published_threshold is not None
+
+def fitted_cda_adn(detector: Detector, calibration: Calibration, window: int, source_threshold: bool = True) -> Fitted:
+    """`source_threshold` is the paper's, for a model that scores as the paper does. Others take the target's."""
+    normal, is_published = calibration.normal, detector.published_threshold is not None
     notes = {"calibration_flows_kept": len(normal)}
 
-    def scored(baseline: Baseline, seen: np.ndarray) -> Iterator[Scored]:
-        scorer, size = Scorer(detector, baseline, profile.heads), _WINDOWS_AT_ONCE * detector.layout.steps
-        return (scorer.score(seen[start : start + size]) for start in range(0, len(seen), size))
+    def plain(seen: np.ndarray, baseline: Baseline) -> np.ndarray:
+        scorer, size = Scorer(detector, baseline, calibration.heads), _WINDOWS_AT_ONCE * detector.layout.steps
+        return np.concatenate([scorer.score(seen[start : start + size]).scores for start in range(0, len(seen), size)])
 
-    def plain(seen: np.ndarray, baseline: Baseline = profile.baseline) -> tuple[np.ndarray, None]:
-        return np.concatenate([part.scores for part in scored(baseline, seen)]), None
-
-    def with_incidents(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        tracker = Tracker(profile.threshold(Policy.false_alerts_per_day))
-        scores, ids = zip(*((part.scores, tracker.add(part)) for part in scored(profile.baseline, seen)), strict=True)
-        incidents = [case.id for case in (*tracker.ended, *tracker.cases.values()) if case.is_incident]
-        return np.concatenate(scores), np.isin(np.concatenate(ids), np.array(incidents, np.uint64))
+    def judged(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+        site, seen = copy.deepcopy(calibration.site), seen.copy()
+        site.inventory.identify(seen)
+        scores = plain(seen, Baseline(site.habits.all, site.age))
+        if is_published:
+            return scores, None
+        engine = Engine(detector, Policy(Origin("evaluation"), schedule=Schedule(is_frozen=True)), site)
+        step = engine.step(seen, float(seen["flow"]["emitted"][-1]))
+        incidents = [int(event["incident"]["id"], 16) for event in step.events if "incident" in event]
+        return scores, np.isin(step.cases, np.array(incidents, np.uint64))
 
     if is_published and source_threshold:
-        return Fitted(plain, np.zeros(0), SUSPECT, notes)
+        return Fitted(judged, np.zeros(0), SUSPECT, notes)
     folds, held_out = folds_of(len(normal), window), np.zeros(len(normal), np.float32)
     for fold in range(FOLDS):
-        held_out[folds == fold] = plain(normal.compress(folds == fold), Baseline(normal.compress(folds != fold)))[0]
-    least = DOUBTFUL if source_threshold else 0.0
-    return Fitted(plain if is_published else with_incidents, held_out, notes=notes, least_threshold=least)
+        held_out[folds == fold] = plain(normal.compress(folds == fold), Baseline.of(normal.compress(folds != fold)))
+    return Fitted(judged, held_out, notes=notes)

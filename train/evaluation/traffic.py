@@ -12,7 +12,7 @@ from pydantic import PositiveInt
 from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
 from edge_agent.flows.record import joined
-from edge_agent.site.calibrate import MIN_FLOWS
+from edge_agent.site.site import MIN_FLOWS
 from train.evaluation.truth import IGNORE, labels_of, truth_of
 from train.inputs import read_inputs, read_labelled
 from train.studies.config import Settings, Share

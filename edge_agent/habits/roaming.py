@@ -10,15 +10,12 @@ _FEWEST_PORTS = 16
 
 
 class Roaming:
-    def __init__(self, normal: np.ndarray, routes: np.ndarray) -> None:
-        """`routes` is a key for each flow's source and peer."""
-        is_opened = is_plain_port(normal["service"]) & ~normal["flow"]["continued"]
-        services, routes = normal["service"][is_opened], routes[is_opened]
-        ports = hashed(routes, services)
-        opened = KeySet(ports)
-        is_passing = opened.counts[:-1] <= _PASSING_USES
-        self._habits = KeySet(ports[opened.first[~is_passing]])
-        passing = hashed(routes, services >> 17)[opened.first[is_passing]]
+    def __init__(self, services: np.ndarray, routes: np.ndarray, starts: np.ndarray) -> None:
+        """Of each habit: its service, a key for its source and peer, and how many conversations it has had."""
+        is_plain = is_plain_port(services)
+        is_passing = is_plain & (starts < _PASSING_USES + 0.5)
+        self._habits = KeySet(hashed(routes, services)[is_plain & ~is_passing])
+        passing = hashed(routes, services >> 17)[is_passing]
         self._routes = KeySet(passing[KeySet(passing).count(passing) >= _FEWEST_PORTS])
 
     def services(self, services: np.ndarray, routes: np.ndarray) -> np.ndarray:

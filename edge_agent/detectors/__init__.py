@@ -1,0 +1,1 @@
+"""Each detector turns a batch of traffic into findings."""

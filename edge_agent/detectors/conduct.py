@@ -1,0 +1,124 @@
+"""What kind of thing each strange flow is part of, and how much it counts."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from edge_agent.features.catalog import BURST_SECONDS, MEASURE_NAMES, NOVELTIES
+from edge_agent.features.keys import KeySet
+from edge_agent.features.services import LOGIN_PORTS, hashed, is_probe
+from edge_agent.flows.record import ACK, ARP, ICMP, ICMPV6, PSH, SYN, TCP
+from edge_agent.habits.baseline import SWEEP_TARGETS
+from edge_agent.incidents import kinds
+from edge_agent.inference.scorer import Scored
+
+_FEW_TARGETS = 5  # from this many hosts or ports on, it is called a scan
+_CROWD = 8  # unknown sources on one host within seconds
+_FLOOD_FLOWS, _FLOOD_PACKETS, _GUESSES = 100, 1000, 10
+_AMOUNTS = ("packets_sent", "bytes_sent", "bytes_received", "packet_burst", "byte_trend", "flow_burst", "flow_trend")
+
+
+@dataclass(frozen=True)
+class Conduct:
+    """Some flows of a scored batch."""
+
+    scored: Scored
+    rows: np.ndarray
+
+    @cached_property
+    def seen(self) -> np.ndarray:
+        return self.scored.seen.take(self.rows)
+
+    def has(self, feature: str) -> np.ndarray:
+        return self.scored.features[feature][self.rows] > 0
+
+    def amount(self, measure: str) -> np.ndarray:
+        return np.expm1(self.seen["measures"][:, MEASURE_NAMES.index(measure)])
+
+    def reaches(self, measure: str, least: float) -> np.ndarray:
+        """At least this much, and more than usual."""
+        return (self.amount(measure) >= least - 0.5) & self.has(f"odd_{measure}")
+
+    @cached_property
+    def is_probe(self) -> np.ndarray:
+        return is_probe(self.seen)
+
+    @cached_property
+    def is_unproven(self) -> np.ndarray:
+        """Its source may be forged."""
+        flows = self.seen["flow"]
+        return self.is_probe | ((flows["proto"] == TCP) & (flows["src_flags"] & (SYN | ACK) == SYN))
+
+    @cached_property
+    def is_upkeep(self) -> np.ndarray:
+        """ARP, errors and answers: what comes with whatever else two hosts do."""
+        flows = self.seen["flow"]
+        is_error = ((flows["proto"] == ICMP) | (flows["proto"] == ICMPV6)) & self.has("upkeep")
+        return (flows["proto"] == ARP) | is_error | (flows["src_packets"] == 0) & (flows["dest_packets"] > 0)
+
+    @cached_property
+    def is_crowd(self) -> np.ndarray:
+        """Unknown sources, from outside or proving nothing, in a second in which they throng one service."""
+        seen = self.seen
+        is_nameless = self.has("new_device") & (seen["src"]["is_outside"] | self.is_unproven) & ~self.is_upkeep
+        throng = np.minimum(self.amount("sources"), self.amount("new_sources"))
+        moments = hashed(seen["dest"]["device"], seen["flow"]["emitted"].view(np.uint64))
+        return is_nameless & (KeySet(moments[is_nameless & (throng >= _CROWD)]).find(moments) >= 0)
+
+    @cached_property
+    def is_mob(self) -> np.ndarray:
+        """Such sources in great numbers, with no one target."""
+        is_nameless = self.has("new_device") & self.seen["failed"] & self.is_probe & ~self.is_crowd
+        is_nameless &= (self.amount("target_burst") < 2) & (self.amount("new_sources") > 0)
+        seconds = self.seen["flow"]["emitted"].view(np.uint64)
+        return is_nameless & (KeySet(seconds[is_nameless]).count(seconds) >= 4 * _CROWD)
+
+    @property
+    def is_first_control(self) -> np.ndarray:
+        """A first connection to a neighbour's shell or controller, by a device that doesn't make the rounds of such."""
+        is_first = self.has("new_channel") & self.has("control") & self.has("answered") & ~self.has("to_outside")
+        return is_first & (self.scored.features["service_peers"][self.rows] < np.log1p(_FEW_TARGETS - 0.5))
+
+    def kinds(self) -> np.ndarray:
+        """Numbers of KINDS. The first that fits counts."""
+        seen, flows, is_first = self.seen, self.seen["flow"], self.has("new_channel")
+        ports, hosts = self.amount("ports_contacted"), self.amount("hosts_contacted")
+        is_one_sided = (flows["dest_packets"] * 10 < flows["src_packets"]) | (flows["proto"] == ARP)
+        is_one_sided &= flows["src_packets"] > _FLOOD_PACKETS / BURST_SECONDS * (flows["end"] - flows["start"])
+        is_one_sided &= (flows["proto"] != TCP) | (flows["src_flags"] & PSH == 0)
+        is_login = (flows["proto"] == TCP) & np.isin(flows["dest_port"], LOGIN_PORTS) & ~flows["continued"]
+        is_port_scan = self.is_probe & self.reaches("ports_contacted", _FEW_TARGETS) & (ports >= hosts)
+        is_sweep = self.reaches("hosts_contacted", _FEW_TARGETS) & (self.is_probe | ~seen["dest"]["is_outside"])
+        is_sweep &= ~seen["dest"]["is_outside"] | (self.amount("failures") > hosts / 2) | (flows["proto"] == ICMP)
+        is_flood = (
+            self.reaches("flow_burst", _FLOOD_FLOWS) & (self.amount("flow_trend") >= _FLOOD_FLOWS) & self.is_probe
+        )
+        is_bulk = self._largest_error(tuple(f"odd_{name}" for name in _AMOUNTS)) > self._largest_error(tuple(NOVELTIES))
+        is_bulk &= self.reaches("byte_trend", 1e5) | self.reaches("bytes_received", 1e5)
+        fitting = {
+            kinds.DISTRIBUTED_FLOOD: self.is_crowd | self.is_mob,
+            kinds.PORT_SCAN: is_first & is_port_scan & ~self.is_upkeep,
+            kinds.HOST_SWEEP: is_first & is_sweep & ~is_bulk,
+            kinds.FLOOD: is_flood | (self.reaches("packet_burst", _FLOOD_PACKETS) & is_one_sided),
+            kinds.INTERNET_PROBES: is_first & seen["src"]["is_outside"] & self.is_unproven & ~self.is_upkeep,
+            kinds.PASSWORD_GUESSING: is_login
+            & (self.amount("flow_trend") >= _GUESSES)
+            & (is_first | self.has("odd_flow_trend")),
+            kinds.UNUSUAL_VOLUME: ~is_first | is_bulk,
+            kinds.NEW_DEVICE: self.has("new_device"),
+        }
+        return np.select([*fitting.values()], [kind.number for kind in fitting], kinds.NEW_CONTACT.number)
+
+    def is_blatant(self, numbers: np.ndarray) -> np.ndarray:
+        """Beyond what any site does in ordinary life, though an agent that is still learning has seen little of it."""
+        targets = np.maximum(self.amount("ports_contacted"), self.amount("hosts_contacted") * self.seen["failed"])
+        is_scan = np.isin(numbers, [kind.number for kind in kinds.SCANS]) & (targets >= SWEEP_TARGETS)
+        is_crowd = (numbers == kinds.DISTRIBUTED_FLOOD.number) & (self.amount("new_sources") >= SWEEP_TARGETS)
+        is_flood = (numbers == kinds.FLOOD.number) & np.isin(self.seen["flow"]["proto"], (TCP, ARP, ICMP, ICMPV6))
+        is_guessing = (numbers == kinds.PASSWORD_GUESSING.number) & (self.amount("flow_trend") >= SWEEP_TARGETS)
+        return ((is_scan | is_crowd) & self.is_probe) | (is_flood & (self.is_probe | self.is_upkeep)) | is_guessing
+
+    def _largest_error(self, features: tuple[str, ...]) -> np.ndarray:
+        columns = [column for column, name in enumerate(self.scored.names) if name in features]
+        return self.scored.errors[self.rows][:, columns].max(axis=1, initial=0)

@@ -1,0 +1,152 @@
+"""Scored flows to findings: one for each behaviour and second, so that a flood costs the tracker as much as a flow."""
+
+from collections.abc import Iterator, Set
+from dataclasses import dataclass
+from functools import cache, partial
+
+import numpy as np
+
+from edge_agent.detectors.claims import claims_of
+from edge_agent.detectors.conduct import Conduct
+from edge_agent.detectors.creep import Creep
+from edge_agent.detectors.leeway import leeway_for
+from edge_agent.detectors.words import Describer
+from edge_agent.features.catalog import MEASURE_NAMES, NOVELTIES
+from edge_agent.features.keys import KeySet
+from edge_agent.features.services import hashed
+from edge_agent.flows.record import SCTP, TCP, UDP
+from edge_agent.habits.baseline import Baseline
+from edge_agent.incidents import kinds
+from edge_agent.incidents.finding import ANY, Account, Finding
+from edge_agent.incidents.incident import MOST_COUNTED
+from edge_agent.inference.scorer import Scored
+from edge_agent.inventory.devices import Inventory
+
+_FIRST_CONTROL = np.float32(2)  # whatever the network says
+SIZES = [MEASURE_NAMES.index(name) for name in ("byte_trend", "bytes_received", "flow_trend")]
+_RANKS = np.array([kind.rank for kind in kinds.KINDS])
+_IS_CROWD, _IS_CLAIM = (np.array([kind.family == name for kind in kinds.KINDS]) for name in ("crowd", "claim"))
+_IS_SPREAD = _IS_CROWD | np.array([kind in kinds.SCANS for kind in kinds.KINDS])
+
+
+@dataclass(frozen=True)
+class FlowDetector:
+    """Holds from one refit to the next."""
+
+    baseline: Baseline
+    inventory: Inventory
+    creep: Creep
+    vacancies: KeySet  # the services of peers that a silent device used
+    is_settled: bool
+    suspect: float  # a weaker flow matters only if it is a first, and of a host that is in a case
+    involved: Set[int]
+
+    def findings(self, scored: Scored, is_muted: np.ndarray) -> Iterator[tuple[Finding, np.ndarray]]:
+        """In time, and the most telling of each second first, each with the rows of its flows. Updates the scores."""
+        seen, features = scored.seen, scored.features
+        claimed, claim_kinds = claims_of(seen, features, self.baseline, self.is_settled)
+        crept, creep_kinds = self.creep.found(seen, features)
+        is_first, sources, peers = features["new_channel"] > 0, seen["src"]["device"], seen["dest"]["device"]
+        is_strong = np.maximum(scored.scores, np.maximum(claimed, crept)) > self.suspect
+        is_strong |= is_first & (features["control"] > 0)
+        involved = np.concatenate([np.fromiter(self.involved, np.uint64), sources[is_strong], peers[is_strong]])
+        is_first[is_first] = np.isin(sources[is_first], involved) | np.isin(peers[is_first], involved)
+        rows = np.flatnonzero((is_strong | is_first) & ~is_muted)
+        if not len(rows):
+            return
+        conduct = Conduct(scored, rows)
+        numbers = conduct.kinds()
+        is_blatant = conduct.is_blatant(numbers) | (claimed[rows] > 0)
+        strengths = np.maximum(scored.scores[rows], _FIRST_CONTROL * conduct.is_first_control)
+        strengths /= leeway_for(conduct, numbers, self.vacancies, self.is_settled)
+        numbers = np.where(crept[rows] > 0, creep_kinds[rows], numbers)
+        numbers = np.where(claimed[rows] > 0, claim_kinds[rows], numbers)
+        scored.scores[rows] = strengths = np.maximum(strengths, np.maximum(claimed, crept)[rows])
+        yield from self._grouped(conduct, numbers, strengths, is_blatant)
+
+    def _grouped(
+        self, conduct: Conduct, numbers: np.ndarray, strengths: np.ndarray, is_blatant: np.ndarray
+    ) -> Iterator[tuple[Finding, np.ndarray]]:
+        seen, flows = conduct.seen, conduct.seen["flow"]
+        subjects, peers, behaviours = _behaviours(conduct, numbers)
+        ticks = np.cumsum(np.r_[0, flows["emitted"][1:] != flows["emitted"][:-1]])
+        order = np.lexsort((strengths, behaviours, ticks))
+        starts = np.flatnonzero(np.r_[True, (np.diff(ticks[order]) != 0) | (np.diff(behaviours[order]) != 0)])
+        ends = np.r_[starts[1:], len(order)]
+        top = order[ends - 1]
+        sizes = np.maximum.reduceat(seen["measures"][order][:, SIZES], starts) * ~_IS_SPREAD[numbers[top], None]
+        columns = [
+            flows["emitted"][top],
+            np.minimum.reduceat(flows["start"][order], starts),
+            np.maximum.reduceat(flows["end"][order], starts),
+            ends - starts,
+            *(column[top] for column in (strengths, numbers, subjects, peers, seen["service"], behaviours)),
+            _alternatives(conduct, top, _IS_CLAIM[numbers[top]]),
+            sizes,
+            conduct.has("new_channel")[top],
+            np.logical_or.reduceat(is_blatant[order], starts),
+            *(column[top] for column in (conduct.is_probe, conduct.is_upkeep, conduct.has("new_device"))),
+            (conduct.has("odd_new_sources") & (np.minimum(flows["src_packets"], flows["dest_packets"]) == 0))[top],
+            *(seen[end]["is_outside"][top] for end in ("src", "dest")),
+        ]
+        hosts = np.where(_IS_CROWD[numbers], seen["src"]["device"], seen["dest"]["device"])[order]
+        ports = np.where(np.isin(flows["proto"], (TCP, UDP, SCTP)), flows["dest_port"].astype(int), -1)[order]
+        is_counted = (conduct.is_probe | _IS_SPREAD[numbers])[top]
+        turns = np.lexsort((-strengths[top], -_RANKS[numbers[top]], conduct.is_upkeep[top], ticks[top]))
+        extras = (starts, ends, conduct.rows[top], is_counted)
+        for *fields, start, end, row, counts in zip(
+            *(each[turns].tolist() for each in (*columns, *extras)), strict=True
+        ):
+            fields[5] = kind = kinds.KINDS[fields[5]]
+            fields[10] = [key for key in fields[10] if key]
+            counted = slice(start, min(end, start + MOST_COUNTED) if counts else start)
+            its_ports = [port for port in ports[counted].tolist() if port >= 0]
+            account = cache(partial(self._account, conduct.scored, row, kind))
+            yield Finding._make((*fields, hosts[counted].tolist(), its_ports, account)), conduct.rows[order[start:end]]
+
+    def _account(self, scored: Scored, row: int, kind: kinds.Kind) -> Account:
+        one, features = scored.seen[row], scored.features
+        reference = int(features.references[row])
+        describer = Describer(one, self.inventory, self.baseline.usual(reference))
+        errors = {
+            name: float(error)
+            for name, error in zip(scored.names, scored.errors[row], strict=True)
+            if features[name][row]
+        }
+        if features["new_channel"][row]:  # true, even where the network sees nothing in it
+            errors = {name: 1e-3 for name in NOVELTIES if features[name][row]} | {n: e for n, e in errors.items() if e}
+        return describer.account(kind, errors, self.creep.grown(one, reference))
+
+
+def behaviour_keys(subjects: np.ndarray, peers: np.ndarray | np.uint64, services: np.ndarray | np.uint64) -> np.ndarray:
+    return hashed(hashed(subjects, services), peers)
+
+
+def _behaviours(conduct: Conduct, numbers: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Each flow's subject and peer, and a key for what the one does with the other."""
+    seen, anyone = conduct.seen, np.uint64(ANY)
+    source, destination, service = seen["src"]["device"], seen["dest"]["device"], seen["service"].astype(np.uint64)
+    is_crowd, is_claim = _IS_CROWD[numbers], _IS_CLAIM[numbers]
+    is_destinations = is_claim & (seen["dest"]["claim"] > seen["src"]["claim"])
+    subjects = np.where(conduct.is_mob, anyone, np.where(is_crowd | is_destinations, destination, source))
+    peers = np.where(is_crowd, anyone, np.where(is_destinations, source, destination))
+    is_routine = numbers == kinds.INTERNET_PROBES.number
+    claimed = np.where(
+        is_destinations, *(hashed(seen["flow"][f"{end}_lo"], seen["flow"][f"{end}_mac"]) for end in ("dest", "src"))
+    )
+    keys = behaviour_keys(
+        np.where(is_routine, anyone, subjects),
+        np.where(is_claim, claimed, np.where(numbers == kinds.HOST_SWEEP.number, anyone, peers)),
+        np.where(is_claim | is_routine | conduct.is_mob | (numbers == kinds.PORT_SCAN.number), anyone, service),
+    )
+    # Knocking at a door is not the same as going in, so accepting the one doesn't allow the other.
+    return subjects, peers, keys + (is_routine | (conduct.is_probe & ~_IS_SPREAD[numbers] & ~is_claim))
+
+
+def _alternatives(conduct: Conduct, top: np.ndarray, is_claim: np.ndarray) -> np.ndarray:
+    """(findings, 3), or 0: the channel that each is on, and the scan and the sweep that it may be the start of."""
+    seen = conduct.seen.take(top)
+    source, peer, service, anyone = seen["src"]["device"], seen["dest"]["device"], seen["service"], np.uint64(ANY)
+    is_start = conduct.is_probe[top]
+    scan, sweep = behaviour_keys(source, peer, anyone) * is_start, behaviour_keys(source, anyone, service) * is_start
+    return np.column_stack([behaviour_keys(source, peer, service), scan, sweep]) * ~is_claim[:, None]

@@ -1,0 +1,224 @@
+"""Traffic in, events out. It does no I/O and is handed the time, so a file and a live link give the same events."""
+
+import logging
+import math
+from collections.abc import Iterable, Iterator, Sequence, Set
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from calibration.score import SUSPECT
+from edge_agent.detectors.creep import Creep, record_rises
+from edge_agent.detectors.flows import FlowDetector
+from edge_agent.errors import UserError
+from edge_agent.events import Event
+from edge_agent.features.activity import OBSERVATION, Activity
+from edge_agent.flows.record import joined
+from edge_agent.habits.baseline import Baseline, watched
+from edge_agent.habits.table import tally
+from edge_agent.incidents.alerts import Origin
+from edge_agent.incidents.finding import Finding
+from edge_agent.incidents.incident import Incident
+from edge_agent.incidents.mute import Rule, muted
+from edge_agent.incidents.tracker import EXCUSED, Tracker
+from edge_agent.inference.scorer import Detector, Scorer
+from edge_agent.inventory.events import device_events
+from edge_agent.inventory.networks import Network
+from edge_agent.site.examples import draw_windows, fitted_heads
+from edge_agent.site.learning import learn, quarantine, vacancies
+from edge_agent.site.sensitivity import Sensitivity, episodes_of, remembered
+from edge_agent.site.site import MIN_FLOWS, Schedule, Site
+
+log = logging.getLogger(__name__)
+
+_MOST_LOGGED = 10
+_FLOWS_AT_ONCE = 1 << 14  # bounds the memory of the features
+
+
+@dataclass(frozen=True)
+class Policy:
+    """What the operator has chosen."""
+
+    origin: Origin
+    false_alerts_per_day: float = 1.0
+    mute: Sequence[Rule] = ()
+    schedule: Schedule = field(default_factory=Schedule)
+    home: Sequence[Network] = ()
+    trust: Literal["none", "most", "all"] = "none"  # how much of the traffic the operator says is normal
+
+
+class Step(NamedTuple):
+    """The flows that have been judged, with each one's score and case, and the events that came of it."""
+
+    seen: np.ndarray
+    scores: np.ndarray
+    cases: np.ndarray
+    events: list[Event]
+
+
+Judged = tuple[np.ndarray, np.ndarray, np.ndarray]
+_NOTHING: Judged = np.zeros(0, OBSERVATION), np.zeros(0, np.float32), np.zeros(0, np.uint64)
+
+
+class Engine:
+    def __init__(self, detector: Detector, policy: Policy, site: Site, incidents: Iterable[Incident] = ()) -> None:
+        self.policy = policy
+        self.tracker = Tracker(policy.origin, self._bar, incidents)
+        self.activity = Activity(inventory=site.inventory)
+        self._clock: float | None = None
+        self._early: list[tuple[np.ndarray, np.ndarray]] = []  # flows from before the first fit, and their ages
+        self.use(detector, site)
+
+    @property
+    def is_watching(self) -> bool:
+        return self.site.fitted_at is not None
+
+    @property
+    def is_lenient(self) -> bool:
+        """A busy site has K windows within seconds, long before most of its habits have shown."""
+        is_first_hour = (self.site.fitted_at or 0.0) < self.policy.schedule.first_seconds
+        return self.policy.trust != "none" or (is_first_hour and not self.site.is_calibrated)
+
+    @property
+    def threshold(self) -> float:
+        return SUSPECT if self.detector.published_threshold is not None else self._sensitivity.threshold
+
+    @property
+    def progress(self) -> float:
+        return self.site.progress(self.policy.schedule, self.detector.layout.steps)
+
+    @property
+    def passing_attacks(self) -> list[Incident]:
+        """Of a calibration. What looks like an attack, but goes on for most of the time, is a habit."""
+        return [
+            each for each in self.tracker.register if each.is_reported and each.end - each.start < self.site.age / 2
+        ]
+
+    def use(self, detector: Detector, site: Site) -> None:
+        """Takes effect from the next flow. Incidents carry on."""
+        self.detector, self.site, self.activity.inventory = detector, site, site.inventory
+        site.inventory.configure(self.policy.home, self.policy.schedule.refine_seconds)
+        self._early = []
+        self._baseline: Baseline | None = None
+        # The devices that are met before this time, in the first learning, aren't announced one by one.
+        is_acquainted = site.is_calibrated or site.age >= self.policy.schedule.first_seconds
+        self._acquainted_at = -math.inf if is_acquainted else math.inf
+        self._arm()
+
+    def step(self, seen: np.ndarray, now: float) -> Step:
+        """`seen` comes from `activity.observe`. Flows from before the first fit are judged once it is made."""
+        judged = list(self._judged(seen))
+        return self._outcome(judged, now, device_events(self.site.inventory, self.policy.origin, self._acquainted_at))
+
+    def finish(self, now: float) -> Step:
+        """Makes do with the traffic that there was, and ends all incidents."""
+        judged = list(self._refit()) if self._early else []
+        self.tracker.finish(now)
+        return self._outcome(judged, now, [])
+
+    def calibrate(self) -> Site:
+        """Ends a calibration."""
+        if not self.is_watching:
+            list(self._refit())
+        if passing := self.passing_attacks:
+            log.info("Left out %d flows that look like an attack:", sum(each.flows for each in passing))
+        for incident in passing[:_MOST_LOGGED]:
+            log.info("  %s", self.policy.origin.alert(incident, "close", incident.last)["alert"]["signature"])
+        list(self._refit({each.id for each in passing}))
+        self.site.habits.keep(self.site.habits.all["count"] > 0)
+        self.site.habits.all["is_pinned"], self.site.is_calibrated = True, True
+        return self.site
+
+    def _refit(self, refused: Set[int] | None = None) -> Iterator[Judged]:
+        """`refused` is the last word on which cases aren't learned."""
+        site, before = self.site, self._baseline
+        if site.flows < MIN_FLOWS:
+            raise UserError(f"calibration needs at least {MIN_FLOWS} flows and got {site.flows}; give it more traffic")
+        wait = 0.0 if self.is_lenient else quarantine(site.age)
+        # What was tolerated as part of the first learning mustn't be reported the moment that ends.
+        is_amnesty = self.is_lenient and self.policy.trust == "none" and site.age >= self.policy.schedule.first_seconds
+        longest = 0.0 if is_amnesty or refused is not None else quarantine(site.age)
+        self.tracker.dismiss(lambda suspicion: abs((self._clock or 0.0) - suspicion.start) >= longest)
+        dismissed = episodes_of(self.tracker.take_episodes(), site.age, self.threshold)
+        site.episodes = remembered(np.concatenate([site.episodes, dismissed]), site.age)
+        waiting = {incident.id for incident in self.tracker.register if refused is None}
+        if refused is None:
+            refused = {each.id for each in self.tracker.register if each.is_reported and self.policy.trust == "none"}
+        learn(site, refused, waiting, wait, is_wary=not self.is_watching and self.policy.trust != "all")
+        site.habits.forget(site.age, site.fitted_at or 0.0)
+        since, site.fitted_at, site.heads = site.age - (site.fitted_at or 0.0), site.age, None
+        self._arm(before, since)
+        early, self._early = self._early, []
+        if early:
+            seen, ages = (joined([*column]) for column in zip(*early, strict=True))
+            yield self._judge(seen, ages)
+
+    def _arm(self, before: Baseline | None = None, since: float = 0.0) -> None:
+        """Builds what judges flows until the next refit."""
+        site, schedule = self.site, self.policy.schedule
+        self._sensitivity = Sensitivity(site.episodes, site.fitted_at or 0.0, self.policy.false_alerts_per_day)
+        self.tracker.suspect = SUSPECT if self.detector.published_threshold else min(SUSPECT, self.threshold / 2)
+        if site.fitted_at is None:
+            return
+        habits = site.habits.all
+        self._baseline = baseline = Baseline(habits, site.fitted_at)
+        if before:
+            record_rises(habits, before, baseline, since, site.fitted_at - since - schedule.refine_seconds)
+        if site.heads is None or site.graph_hash != self.detector.graph_hash:
+            if site.heads is not None:
+                log.info("The profile was made for another model; refitting its heads.")
+            site.heads, site.graph_hash = (
+                fitted_heads(self.detector, site.windows[: schedule.windows]),
+                self.detector.graph_hash,
+            )
+        self._scorer = Scorer(self.detector, baseline, site.heads if schedule.windows else self.detector.heads)
+        self._creep = Creep(habits, baseline)
+
+    def _bar(self, finding: Finding) -> float:
+        if self.policy.trust == "all" or (self.is_lenient and not finding.is_blatant):
+            return math.inf
+        if self.detector.published_threshold is not None:
+            return SUSPECT
+        return self._sensitivity.bar(finding.subject, finding.kind.family)
+
+    def _judged(self, seen: np.ndarray) -> Iterator[Judged]:
+        site = self.site
+        while len(seen):
+            seconds = seen["flow"]["emitted"][:_FLOWS_AT_ONCE]
+            ages = site.age + watched(seconds, self._clock)
+            count = site.flows_until_fit(ages, self.policy.schedule, self.detector.layout.steps)
+            is_due, ages = count <= len(ages), ages[:count]
+            if self._acquainted_at == math.inf and ages[-1] >= self.policy.schedule.first_seconds:
+                self._acquainted_at = seconds[np.searchsorted(ages, self.policy.schedule.first_seconds)]
+            part, seen = seen[: len(ages)], seen[len(ages) :]
+            site.age, site.flows, self._clock = float(ages[-1]), site.flows + len(part), float(seconds[len(ages) - 1])
+            if self.is_watching:
+                judged = self._judge(part, ages)
+                tally(site.habits, part, ages, cases=judged[2])
+                yield judged
+            else:
+                tally(site.habits, part, ages)
+                self._early.append((part, ages))
+            if is_due:
+                yield from self._refit()
+
+    def _judge(self, seen: np.ndarray, ages: np.ndarray) -> Judged:
+        assert self._baseline
+        site, scored = self.site, self._scorer.score(seen)
+        is_muted, cases = muted(self.policy.mute, seen["flow"]), np.zeros(len(seen), np.uint64)
+        cases[is_muted & (scored.scores > SUSPECT)] = EXCUSED  # not learned, so lifting the rule brings the alert back
+        is_settled = (site.fitted_at or 0.0) >= self.policy.schedule.refine_seconds or site.is_calibrated
+        known = self._baseline, site.inventory, self._creep, vacancies(site), is_settled
+        detector = FlowDetector(*known, self.tracker.suspect, self.tracker.register.subjects)
+        for finding, rows in detector.findings(scored, is_muted):
+            cases[rows] = self.tracker.add(finding)
+        is_normal = scored.features["new_channel"] == 0
+        draw_windows(site, scored, ages, is_normal, self.policy.schedule.windows)
+        return seen, scored.scores, cases
+
+    def _outcome(self, judged: list[Judged], now: float, events: list[Event]) -> Step:
+        self.tracker.advance(now)
+        events = sorted([*events, *self.tracker.take_alerts()], key=lambda event: event["timestamp"])
+        seen, scores, cases = judged[0] if len(judged) == 1 else map(joined, zip(_NOTHING, *judged, strict=True))
+        return Step(seen, scores, cases, events)

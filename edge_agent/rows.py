@@ -1,0 +1,99 @@
+"""Records with a 64-bit `key`, which kernels find and add in constant time, up to a fixed number."""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from edge_agent.compiled import inlined, kernel, signed
+
+Table = tuple[np.ndarray, np.ndarray]  # the rows, and their index: a count, then an open-addressed hash table
+
+
+class Rows:
+    """Rows lie end to end in the order of their arrival, so a small site touches little of the memory."""
+
+    def __init__(self, dtype: np.dtype, limit: int) -> None:
+        self.limit = limit
+        self.table: Table = np.zeros(limit, dtype), np.zeros(1 + (2 << (limit - 1).bit_length()), np.int32)
+
+    def __len__(self) -> int:
+        return int(self.table[1][0])
+
+    @property
+    def all(self) -> np.ndarray:
+        """A view, valid until `keep` or `fill`."""
+        return self.table[0][: len(self)]
+
+    @property
+    def room(self) -> int:
+        return self.limit - len(self)
+
+    def find(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's row, or -1."""
+        places = np.empty(len(keys), np.int64)
+        _find_each(self.table[0]["key"], self.table[1], np.ascontiguousarray(keys, np.uint64), places)
+        return places
+
+    def fill(self, parts: Iterable[np.ndarray]) -> None:
+        """Replaces all rows."""
+        count = 0
+        for part in parts:
+            self.table[0][count : count + len(part)] = part
+            count += len(part)
+        self._hold(count)
+
+    def keep(self, is_kept: np.ndarray) -> None:
+        if not is_kept.all():
+            kept, rows = np.flatnonzero(is_kept), self.table[0]
+            for start in range(0, len(kept), 8192):  # a copy of the whole would double the memory
+                part = kept[start : start + 8192]
+                rows[start : start + len(part)] = rows.take(part)
+            self._hold(len(kept))
+
+    def _hold(self, count: int) -> None:
+        rows, index = self.table
+        rows[count : len(self)].view(np.uint8)[:] = 0
+        index[:] = 0
+        index[0] = count
+        _reindex(rows["key"], index)
+
+
+@inlined
+def _slot(keys: np.ndarray, index: np.ndarray, key: np.uint64) -> int:
+    """Where the key is in the index, or would go."""
+    mask = len(index) - 2
+    slot = signed((key * np.uint64(0x9E3779B97F4A7C15)) >> np.uint64(33)) & mask
+    while index[1 + slot] and keys[index[1 + slot] - 1] != key:
+        slot = (slot + 1) & mask
+    return 1 + slot
+
+
+@inlined
+def find(table: Table, key: np.uint64) -> int:
+    """The key's row, or -1."""
+    rows, index = table
+    return signed(index[_slot(rows["key"], index, key)]) - 1
+
+
+@inlined
+def place(table: Table, key: np.uint64) -> int:
+    """The key's row, which is all zeros if it is new. The caller has made sure that there is room."""
+    rows, index = table
+    slot = _slot(rows["key"], index, key)
+    if not index[slot]:
+        rows[index[0]]["key"] = key
+        index[0] += 1
+        index[slot] = index[0]
+    return signed(index[slot]) - 1
+
+
+@kernel
+def _find_each(keys: np.ndarray, index: np.ndarray, wanted: np.ndarray, places: np.ndarray) -> None:
+    for number in range(len(wanted)):
+        places[number] = index[_slot(keys, index, wanted[number])] - 1
+
+
+@kernel
+def _reindex(keys: np.ndarray, index: np.ndarray) -> None:
+    for row in range(index[0]):
+        index[_slot(keys, index, keys[row])] = row + 1

@@ -1,0 +1,65 @@
+"""A verdict allows what the incident's alerts named, for that device, and nothing else."""
+
+import numpy as np
+import pytest
+
+from edge_agent.flows.record import joined
+from edge_agent.offline import calibrated
+from tests.traffic import DAY, HOUR, T0, detector, engine_for, feed, flows, opened, plant, scan
+
+VERDICT = {"by": "tester", "at": "2027-01-15T08:00:00.000000+0000"}
+
+
+def transfer(time, peer="10.0.0.8", port=22, size=3e6, source="10.0.0.11"):
+    return flows([time], source, peer, port, src_bytes=size, src_packets=size / 1400 + 4, dest_packets=size / 2800 + 4)
+
+
+def audit(time, **ends):
+    probes = scan(time, 999, **ends)
+    probes["dest_port"] = np.random.default_rng(int(time)).permutation(999) + 1
+    return probes
+
+
+@pytest.fixture(scope="module")
+def site():
+    return calibrated(detector(), [plant(0, 6 * HOUR)])
+
+
+def after_accepting(site, accepted, *later):
+    engine = engine_for(site)
+    assert len(opened(feed(engine, plant(0, HOUR, 60), accepted))) == 1
+    (incident,) = (each for each in engine.tracker.register if each.is_reported)
+    engine.tracker.judge(incident.id, VERDICT, T0 + HOUR)
+    engine.tracker.take_alerts()
+    return opened(feed(engine, plant(HOUR, 50 * DAY, 900), *later))
+
+
+def test_what_was_accepted_stays_quiet_for_good(site):
+    assert not after_accepting(site, transfer(100), *(transfer(day * DAY) for day in (1, 2, 3, 49)))
+    assert not after_accepting(site, audit(100), audit(DAY), audit(49 * DAY))
+
+
+@pytest.mark.parametrize(
+    ("accepted", "other"),
+    [
+        (transfer(100), transfer(5 * DAY, "10.0.0.12", size=900)),
+        (transfer(100), transfer(5 * DAY, source="10.0.0.12")),
+        (transfer(100), transfer(5 * DAY, size=3e8)),
+        (transfer(100, "198.51.100.7", 443, 3e7), transfer(5 * DAY, "203.0.113.9", 443, 3e7)),
+        (audit(100), audit(5 * DAY, victim="10.0.0.13")),
+        (audit(100), transfer(5 * DAY, "10.0.0.12", size=900)),
+    ],
+    ids=[
+        "another peer",
+        "another device",
+        "far larger",
+        "another server outside",
+        "another scan",
+        "a login after the scan",
+    ],
+)
+def test_nothing_else_is_covered(site, accepted, other):
+    again = joined([accepted])
+    for name in ("start", "end", "emitted"):
+        again[name] += DAY
+    assert len(after_accepting(site, accepted, again, other)) == 1
