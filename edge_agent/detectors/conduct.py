@@ -62,9 +62,11 @@ class Conduct:
         """Unknown sources, from outside or proving nothing, in a second in which they throng one service."""
         seen = self.seen
         is_nameless = self.has("new_device") & (seen["src"]["is_outside"] | self.is_unproven) & ~self.is_upkeep
-        throng = np.minimum(self.amount("sources"), self.amount("new_sources"))
+        is_thronged = self.has("odd_sources") | (self.amount("new_sources") >= _CROWD)
         moments = hashed(seen["dest"]["device"], seen["flow"]["emitted"].view(np.uint64))
-        return is_nameless & (KeySet(moments[is_nameless & (throng >= _CROWD)]).find(moments) >= 0)
+        return is_nameless & (
+            KeySet(moments[is_nameless & is_thronged & (self.amount("sources") >= _CROWD)]).find(moments) >= 0
+        )
 
     @cached_property
     def is_mob(self) -> np.ndarray:
