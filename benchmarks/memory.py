@@ -20,12 +20,24 @@ VICTIM = "192.168.77.10"
 _WRITE_DAY = "import sys; from tests.scenarios import Site; Site('plant', seed=1).write_normal(sys.argv[1])"
 
 
-def _megabytes(field: str) -> float:
+def megabytes(field: str) -> float:
     return int(re.findall(rf"{field}:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e6
 
 
 def _written() -> float:
     return int(re.findall(r"wchar: (\d+)", Path("/proc/self/io").read_text())[0]) / 1e6
+
+
+def start_as_agent() -> object:
+    """Call before NumPy is imported. Keep what it returns, as a real interface's ring is resident too."""
+    hurry()
+    economise()
+    import numpy as np
+
+    from edge_agent.capture.live import RING_BYTES, load_scapy
+
+    load_scapy()
+    return np.ones(RING_BYTES, np.uint8)
 
 
 @click.command()
@@ -34,23 +46,19 @@ def _written() -> float:
 @click.option("--rate", default=50_000, show_default=True, help="Of the flood, in flows a second.")
 @click.option("--days", default=30, show_default=True)
 def main(case: str, flows: int, rate: int, days: int) -> None:
-    hurry()
-    economise()
+    _ring = start_as_agent()
     import numpy as np
 
-    from edge_agent.capture.live import RING_BYTES, load_scapy
     from tests.live.simulation import NORMAL, Link, Simulation, recorded, syns
 
-    load_scapy()
-    _ring = np.ones(RING_BYTES, np.uint8)  # a real interface's ring is resident too
     with tempfile.TemporaryDirectory() as folder:
         sim = Simulation(Path(folder, "state"), Link(stride=1 if case == "flood" else 600))
         sizes = []
 
         def note(label: str, written: float) -> None:
-            sizes.append(_megabytes("VmRSS"))
+            sizes.append(megabytes("VmRSS"))
             counts = f"{sim.agent.status['counters']['flows']:>11,} flows, {_written() - written:5.1f} MB written"
-            print(f"{label:8} {sizes[-1]:4.0f} MB now, {_megabytes('VmHWM'):4.0f} MB peak, {counts}", flush=True)
+            print(f"{label:8} {sizes[-1]:4.0f} MB now, {megabytes('VmHWM'):4.0f} MB peak, {counts}", flush=True)
 
         if case == "flood":
             sim.run(245, recorded(NORMAL))
@@ -69,7 +77,7 @@ def main(case: str, flows: int, rate: int, days: int) -> None:
                 sim.run(DAY, recorded(normal))
                 note(f"day {day}", written)
         sim.agent.close()
-    incidents, peak = len({alert["incident"]["id"] for alert in sim.alerts}), _megabytes("VmHWM")
+    incidents, peak = len({alert["incident"]["id"] for alert in sim.alerts}), megabytes("VmHWM")
     third = max(len(sizes) // 3, 1)
     growth = float(np.median(sizes[-third:]) - np.median(sizes[-2 * third : -third]))
     print(f"peak {peak:.0f} MB; {growth:+.1f} MB from the middle third to the last; {incidents} incidents")
