@@ -7,9 +7,9 @@ PyTorch's version. Here time is the first axis throughout, and the same weights 
 import numpy as np
 import onnx
 import onnx.parser
-from torch import nn
 
 from edge_agent.features.windows import Layout
+from train.graph_weights import graph_weights
 from train.network import Network
 
 # Opset 17 and IR 8 load in ONNX Runtime 1.17 and TensorRT 10.
@@ -76,13 +76,7 @@ def onnx_graph(network: Network, layout: Layout) -> bytes:
     gru = f"hidden_size = {network.encoder.hidden_size}, linear_before_reset = 1"
     model = onnx.parser.parse_model(_GRAPH.format(**sizes, gru=gru))
     constants = {
-        **_gru_weights("encoder", network.encoder),
-        **_gru_weights("decoder", network.decoder),
-        "latent_w": network.to_mean.weight.numpy(force=True).T,
-        "latent_b": network.to_mean.bias.numpy(force=True),
-        "attention_w": network.to_attention.weight.numpy(force=True).T,
-        "feature_w": network.to_features.weight.numpy(force=True).T,
-        "feature_b": network.to_features.bias.numpy(force=True),
+        **graph_weights(network),
         "one": np.array(1, np.float32),
         "steps": np.array(layout.steps, np.float32),
         "direction": np.array([1], np.int64),
@@ -90,10 +84,3 @@ def onnx_graph(network: Network, layout: Layout) -> bytes:
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
     onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()
-
-
-def _gru_weights(name: str, gru: nn.GRU) -> dict[str, np.ndarray]:
-    """PyTorch stacks the gates as reset, update, new; ONNX as update, reset, new."""
-    parts = (np.split(part.numpy(force=True), 3) for part in gru.parameters())
-    inputs, states, *biases = (np.concatenate([update, reset, new]) for reset, update, new in parts)
-    return {f"{name}_w": inputs[None], f"{name}_r": states[None], f"{name}_b": np.concatenate(biases)[None]}

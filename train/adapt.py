@@ -11,6 +11,7 @@ from tqdm import trange
 
 from calibration.heads import Heads
 from edge_agent.errors import UserError
+from edge_agent.features.activity import flows_of
 from edge_agent.site.site import MIN_FLOWS
 from train.batches import Batch, WindowStore
 from train.checkpoint import Checkpoint, Target
@@ -43,8 +44,13 @@ _CRITIC_WIDTH, _CRITIC_UPDATES, _CRITIC_RATE, _PENALTY_WEIGHT = 64, 5, 1e-3, 10.
 def adapt(
     parent: Checkpoint, source: list[np.ndarray], target: list[np.ndarray], config: Config | None = None
 ) -> Checkpoint:
-    """`source` and `target` are arrays of FLOW records. The result's `target` holds the new site's heads."""
+    """`source` and `target` are arrays of FLOW records. The result's `target` holds the new site's heads.
+
+    With no source, the source's sites and intrusions are imagined from the target's own normal flows.
+    """
     config = _checked(parent, config)
+    if not source and config.adapt.heads != "none" and (config.is_published or not config.imagined_sites):
+        raise UserError("this model can't be adapted from imagined sites; give its training inputs as --source")
     seen = observed(replace(parent, target=None).detector(), target)
     if config.adapt.heads == "none":
         return replace(parent, config=config, history=[], target=Target(parent.heads, stored(seen)))
@@ -56,7 +62,7 @@ def adapt(
     log.info("adapting to %d target windows", len(windows))
     is_held = np.arange(1, len(windows) + 1) % _HOLD_OUT_EVERY == 0
     domain = (windows[~is_held], windows[is_held]) if is_held.any() else (windows, windows)
-    tuner = _Tuner(parent, config, [_source_windows(source, config), domain])
+    tuner = _Tuner(parent, config, [_source_windows(source or [flows_of(seen)], config), domain])
     source_heads, target_heads = tuner.run()
     return tuner.result(source_heads, Target(target_heads, stored(seen)))
 

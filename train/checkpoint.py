@@ -6,15 +6,19 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import onnx
 import torch
 
 from calibration.heads import Heads, Outputs
 from edge_agent.errors import UserError
 from edge_agent.features.activity import MEASURED_FLOW
+from edge_agent.features.catalog import FEATURES
 from edge_agent.features.windows import Layout
 from edge_agent.files import replacing
+from edge_agent.inference.bundle import Bundle
 from edge_agent.inference.scorer import Detector
 from train.config import Config
+from train.graph_weights import load_graph_weights
 from train.network import Network, affines
 
 FORMAT_VERSION = 1
@@ -91,7 +95,24 @@ class Checkpoint:
         write_tensors(path, content)
 
     @classmethod
+    def of_bundle(cls, bundle: Bundle) -> "Checkpoint":
+        """The network that the graph was exported from. Settings that leave no trace in it take their defaults."""
+        layout, stored = bundle.layout, onnx.load_from_string(bundle.graph).graph.initializer
+        weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in stored}
+        hidden, latent = weights["latent_w"].shape
+        features = tuple(name for name in FEATURES if name in layout.features + layout.context)
+        config = Config(features=features, steps=layout.steps, hidden=hidden, latent=latent)
+        if bundle.published_threshold is not None:
+            config = config.changed({"scoring": "published", "imagined_sites": 0, "stride": layout.steps // 2})
+        network = network_for(layout, config).eval()
+        load_graph_weights(network, weights)
+        return cls(config, layout, network, bundle.heads, bundle.published_threshold)
+
+    @classmethod
     def load(cls, path: Path) -> "Checkpoint":
+        """From a checkpoint's file or a bundle's folder."""
+        if path.is_dir():
+            return cls.of_bundle(Bundle.load(path))
         content = read_tensors(path)
         try:
             config = Config(**content["config"], columns=content["columns"])

@@ -12,6 +12,7 @@ from export import graph
 from export.checkpoints import bundle_of, profile_of
 from tests.train.small import PUBLISHED, TINY, polling, trained
 from train.adapt import adapt
+from train.checkpoint import Checkpoint
 
 SEEN = Activity().observe(polling())
 LARGER = Activity().observe(polling(seed=1, size=900))
@@ -27,6 +28,19 @@ def test_swapping_heads_changes_scores_as_in_pytorch():
     )
     np.testing.assert_allclose(found, expected, atol=1e-4)
     assert np.abs(found[0] - found[1]).mean() > 0.01
+
+
+@pytest.mark.parametrize("config", [TINY, PUBLISHED])
+def test_a_bundle_gives_its_network_back(config):
+    bundle = bundle_of(trained(config))
+    again = Checkpoint.of_bundle(bundle)
+    assert bundle_of(again).graph == bundle.graph
+    assert again.config.roles() == config.roles() and again.published_threshold == bundle.published_threshold
+
+
+def test_the_published_recipe_needs_its_source():
+    with pytest.raises(UserError, match="as --source"):
+        adapt(trained(PUBLISHED), [], [polling()])
 
 
 def test_adapting_leaves_the_graph_as_it_was():

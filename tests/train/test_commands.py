@@ -7,6 +7,8 @@ import numpy as np
 import pytest
 
 from edge_agent.control.decide import stored
+from edge_agent.errors import UserError
+from edge_agent.inference.bundle import Bundle
 from edge_agent.site.folder import StateFolder
 from tests.train.small import polling, weights_of, write_table
 from train.checkpoint import Checkpoint
@@ -63,6 +65,22 @@ def test_from_tables_to_an_alert(tmp_path, monkeypatch):
     (tmp_path / "conn.log").write_text("\n".join([f"#fields {fields}", *scan, ""]).replace(" ", "\t"))
     alerts = python("-m", "edge_agent", "--read", "conn.log", "--model", "bundle", "--state", "state").splitlines()
     assert {json.loads(alert)["src_ip"] for alert in alerts} == {"10.0.0.11"}
+
+
+def test_the_shipped_model_adapts_with_nothing_but_the_sites_traffic(tmp_path, monkeypatch):
+    from export.command import export
+
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "brief.toml").write_text("adapt = { epochs = 1, updates = 3, imagined_sites = 2 }")
+    write_table(tmp_path / "site.csv", polling())
+    with pytest.raises(UserError, match="as --target"):
+        edge_train("adapt --output site.pt")
+    edge_train("adapt --target site.csv --output site.pt --config brief.toml")
+    export.main(["site.pt", "--output", "bundle", "--profile", "state"], standalone_mode=False)
+
+    site, shipped = stored(StateFolder(tmp_path / "state")).profile.site, Bundle.load()
+    assert site.graph_hash == shipped.graph_hash  # so the agent needs no --model
+    assert 0 < np.abs(site.heads.output_bias - shipped.heads.output_bias).max() < 0.1
 
 
 def test_two_processes_train_as_one_does(tmp_path):

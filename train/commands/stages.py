@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from edge_agent.errors import UserError
+from edge_agent.files import PACKAGED_MODEL
 from train.commands.shared import PATH, option
 
 if TYPE_CHECKING:
@@ -69,8 +70,8 @@ class _ListOptions(click.Command):
 
 
 @click.command(cls=_ListOptions)
-@click.argument("checkpoint", type=PATH)
-@option("--source", type=PATH, multiple=True, required=True, help="The inputs that the checkpoint was trained on.")
+@click.argument("checkpoint", metavar="[CHECKPOINT|BUNDLE]", type=PATH, default=PACKAGED_MODEL)
+@option("--source", type=PATH, multiple=True, help="The model's training inputs, if you have them.")
 @option("--target", type=PATH, multiple=True, help="Mostly normal traffic of the new site.")
 @_output
 @option("--windows", type=int, help="K, the target windows to use.")
@@ -81,7 +82,7 @@ class _ListOptions(click.Command):
 def adapt(
     checkpoint: Path, source: list[Path], target: list[Path], output: Path, file: Path | None, **flags: Any
 ) -> None:
-    """Tune the heads to a target site. The encoder and decoder stay as they are.
+    """Tune the heads of a model, by default the shipped one, to a target site. The rest stays as it is.
 
     Without --target, each folder of source files is a domain, and the result becomes the model's own heads.
     """
@@ -92,11 +93,15 @@ def adapt(
 
     if int(os.environ.get("WORLD_SIZE", 1)) > 1:
         raise UserError("adapt runs in one process; start it without torchrun")
+    if not source and not target:
+        raise UserError("there is no traffic to adapt to; give your site's as --target")
     parent = Checkpoint.load(checkpoint)
     flags |= {f"adapt.{name}": flags.pop(name) for name in ("windows", "epochs")}
     config = load_config(file, parent.config.changed({"device": "auto"})).changed(flags, "the options")
     _check_writable(output)
     sources = read_inputs(source, config.columns)
+    if source and not sources:
+        raise UserError("the source has no normal flows; give other inputs, or leave out --source")
     if target:
         targets = read_inputs(target, config.columns)
         _save(adapt(parent, list(sources.values()), list(targets.values()), config), output)

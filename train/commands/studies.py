@@ -29,7 +29,7 @@ _blank = option("--blank-addresses", is_flag=True, help="Hide all addresses, in 
 @click.argument("traffic", type=PATH)
 @_report
 @option("--model", type=PATH, help="Checkpoint or bundle; the shipped model by default.")
-@option("--source", type=PATH, multiple=True, help="The checkpoint's training inputs: adapt it as `adapt` does.")
+@option("--source", type=PATH, multiple=True, help="The model's training inputs: adapt it as `adapt` does.")
 @_window
 @_windows
 @_take
