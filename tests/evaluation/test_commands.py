@@ -8,6 +8,7 @@ import pytest
 from edge_agent.errors import UserError
 from edge_agent.features.catalog import DEVIATIONS
 from edge_agent.flows.record import address_text
+from export.checkpoints import bundle_of
 from tests.evaluation.labelled import ATTACKS, NORMAL, scanned, write_scanned
 from tests.train.small import TINY, polling, trained, write_table
 from train.adapt import adapt
@@ -29,6 +30,7 @@ datasets.Plant = { path = "target.csv", window = 16, windows = 40 }
 datasets.Early = { like = "Plant", take = "first", methods = ["Near"] }
 
 [methods]
+Trees = { kind = "boosted-trees", imagined_sites = 10 }
 Near = { kind = "neighbours", with_source = true }
 Headless = { kind = "cda-adn", config = "tiny.toml", stage_two = true, settings.adapt.heads = "none" }
 Full = { like = "Headless", settings.adapt.heads = "both" }
@@ -62,7 +64,10 @@ def results():
 
 def test_evaluate_the_shipped_model(capsys):
     edge_train(f"evaluate target.csv --output out --seeds 2 {SMALL}")
-    assert "## target, per flow" in capsys.readouterr().out
+    report = capsys.readouterr().out
+    assert "## target, per flow" in report
+    first_table = [line for line in report.splitlines() if line.startswith("|")][:3]
+    assert "False alerts a day" in first_table[0] and first_table[2].endswith("| 0.0 | none | scan |")
     window = results()["target, per window", "CDA-ADN"]
     assert len(window["runs"]) == 2 and window["metrics"]["auc_roc"]["mean"] > 0.95
     assert window["recall"]["scan"]["mean"] > 0.9
@@ -70,9 +75,15 @@ def test_evaluate_the_shipped_model(capsys):
     assert plots == {"roc", "precision-recall", "scores", "confusion", "latents"}
 
 
-def test_evaluate_adapts_a_checkpoint_but_no_bundle():
-    with pytest.raises(UserError, match="stage II needs a checkpoint"):
-        edge_train("evaluate target.csv --output out --source source.csv")
+def test_stage_two_can_start_from_a_bundle():
+    bundle_of(trained()).save(Path("bundle"))
+    study = compare.FlowStudy(datasets={"A": {"path": "target.csv"}}, methods={"B": {"kind": "cda-adn"}})
+    method = compare.CdaAdn(model=Path("bundle"), stage_two=True)
+    start = compare.Bench(study, Path("out"), Path(), Path()).start(method, read_traffic(Path("target.csv")))
+    assert start.config.hidden == TINY.hidden
+
+
+def test_evaluate_adapts_a_checkpoint():
     trained().save(Path("model.pt"))
     edge_train(f"evaluate target.csv --output out --model model.pt --source source.csv --seeds 1 {SMALL}")
     assert results()["target, per window", "CDA-ADN"]["metrics"]["auc_roc"]["mean"] > 0.9
@@ -89,7 +100,9 @@ def test_compare_shares_stage_one_and_resumes(monkeypatch):
     monkeypatch.setattr("train.studies.results.write_plots", lambda *_: None)
     edge_train("compare study.toml --output out")
     first = results()
-    assert [method for dataset, method in first if dataset.endswith("flow")] == ["Near", "Headless", "Full", "Near"]
+    methods = [method for dataset, method in first if dataset.endswith("flow")]
+    assert methods == ["Trees", "Near", "Headless", "Full", "Near"]
+    assert first["Plant, per flow", "Trees"]["runs"][0]["notes"]["caught"] == ["scan"]
     assert len(list(Path("out/cells").glob("stage-one-*"))) == 1
 
     monkeypatch.setattr(compare, "judge", None)

@@ -3,7 +3,7 @@ import pytest
 
 from tests.evaluation.labelled import SMALL, traffic
 from train.evaluation.judge import Fitted, judge
-from train.evaluation.ours import calibration_for, fitted_cda_adn, load_model
+from train.evaluation.ours import calibration_for, fitted_in_agent, load_model
 from train.evaluation.rivals import Rival, fitted_rival
 from train.evaluation.traffic import Split, split
 from train.studies.metrics import measure
@@ -11,8 +11,8 @@ from train.studies.metrics import measure
 
 def judged(labels):
     scores = np.array([0, 0, 0, 9, 0, 1, 9, 2], float)
-    parts = Split(np.zeros(4), [scores], np.array(labels), np.arange(8) // 2, 2)
-    return judge(Fitted(lambda own: (own, None), np.array([0, 0, 0, 4.0])), parts, 1.0)
+    parts = Split(np.zeros(4), [scores], np.array(labels), np.arange(8) // 2, 2, ["test"], 3600)
+    return judge(Fitted(lambda own: (own, (own > 4).astype(np.uint64)), np.array([0, 0, 0, 4.0])), parts, 1.0)
 
 
 def test_windows_and_flows_without_point_adjustment():
@@ -32,20 +32,22 @@ def test_labels_change_no_verdict():
 @pytest.mark.parametrize("kind", ["autoencoder", "vae", "anomaly-transformer", "graph-deviation-network", "neighbours"])
 def test_each_rival_finds_a_scan_and_repeats_itself(kind):
     parts = split(traffic(), SMALL, 0)
-    first, again = (judge(fitted_rival(Rival(kind=kind, epochs=3), [], parts, 0), parts, 0.95) for _ in range(2))
+    first, again = (judge(fitted_rival(Rival(kind=kind, epochs=3), [], parts, 0, 0.95), parts, 0.95) for _ in range(2))
     figures = measure(first["window"])
     assert figures["auc_roc"] > 0.95 and figures["sensitivity"] > 0.9 and figures["specificity"] > 0.3
     assert np.allclose(first["flow"].scores, again["flow"].scores)
+    assert first["flow"].notes["caught"] == ["scan"]
+    assert measure(first["flow"])["specificity"] > 0.98  # by incident, where a percentile would flag 1 in 20
 
 
 def test_ours_gets_no_floor_under_its_threshold():
     parts, detector = split(traffic(), SMALL, 0), load_model(None)
-    fitted = fitted_cda_adn(detector, calibration_for(detector, parts, vetted=False), parts.window)
+    fitted = fitted_in_agent(detector, calibration_for(detector, parts, vetted=False), parts.window)
     assert judge(fitted, parts, 0.5)["window"].notes["threshold"] < 0.01
 
 
 def test_the_shipped_model_flags_flows_by_incident():
     parts, detector = split(traffic(), SMALL, 0), load_model(None)
-    fitted = fitted_cda_adn(detector, calibration_for(detector, parts, vetted=False), parts.window)
+    fitted = fitted_in_agent(detector, calibration_for(detector, parts, vetted=False), parts.window)
     figures = measure(judge(fitted, parts, 0.5)["flow"])  # a median would flag many normal flows
     assert figures["specificity"] > 0.99 and figures["sensitivity"] > 0.9

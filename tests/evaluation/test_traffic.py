@@ -24,13 +24,28 @@ def test_calibration_validation_and_test_rows_are_apart_and_complete():
     assert other_calibration != calibration and not other_test & validation
 
 
+def test_validation_is_one_stretch_of_each_class():
+    validation = numbered_split(take="first", judge_on="validation")[1]
+    assert validation == {*range(40 * 16, 60 * 16), *range(NORMAL + 8 * 16, NORMAL + 12 * 16)}
+
+
+def test_no_attack_is_lost_to_calibration_or_validation():
+    whole = traffic()
+    (test,) = whole.tests
+    test.labels[::10] = "scan"
+    test.labels[5::128] = [*"abcdefghijk"] + ["scan"] * 4
+    assert set(split(whole, Protocol(window=64), 0).labels) == set(test.labels)
+
+
 def test_the_first_windows_and_never_more_than_half():
     assert numbered_split(take="first")[0] == set(range(40 * 16))
     assert len(numbered_split(windows=1000)[0]) == NORMAL // 2
 
 
 def test_cutting_windows_out_leaves_rates_as_they_were():
-    assert np.allclose(np.diff(split(traffic(), SMALL, 0).calibration["emitted"]), 5)
+    parts = split(traffic(), SMALL, 0)
+    assert np.allclose(np.diff(parts.calibration["emitted"]), 5)
+    assert parts.seconds == pytest.approx(5 * len(parts.labels), abs=5)
 
 
 def test_too_little_normal_traffic():

@@ -11,20 +11,23 @@ import numpy as np
 from pydantic import Field, model_validator
 
 from edge_agent.errors import UserError
+from edge_agent.files import PACKAGED_MODEL
 from train.adapt import adapt
 from train.checkpoint import Checkpoint
 from train.config import Config, load_config
+from train.evaluation.alerts import alerts_report
 from train.evaluation.judge import Fitted, judge
 from train.evaluation.ours import (
     Model,
     calibration_for,
     detector_of,
-    fitted_cda_adn,
+    fitted_in_agent,
     load_model,
     model_fingerprint,
+    with_targets_threshold,
     without_network,
 )
-from train.evaluation.rivals import Rival, fitted_rival
+from train.evaluation.rivals import Rival, Trees, boosted_trees, fitted_rival
 from train.evaluation.traffic import Protocol, Split, Traffic, columns_of, read_traffic, split
 from train.fit import fit
 from train.inputs import read_inputs
@@ -42,7 +45,11 @@ class CdaAdn(Settings):
     stage_two: bool = False  # tunes the heads as `edge-train adapt` does, in place of the agent's closed form
     vetted: bool = False
     network: bool = True
-    threshold: Literal["source", "target"] = "source"  # "target" takes the quantile of its scores alone
+    threshold: Literal["source", "target"] = "source"  # for a model that scores as the paper does
+
+
+Method = CdaAdn | Rival | Trees
+Fit = Callable[[Split, int, float], Fitted]  # takes the seed and the threshold's quantile
 
 
 class Target(Protocol):
@@ -58,7 +65,7 @@ class FlowStudy(Settings):
     source: tuple[Path, ...] = ()
     per: tuple[Literal["window", "flow"], ...] = Field(default=("window", "flow"), min_length=1)
     datasets: dict[str, Target] = Field(min_length=1)
-    methods: dict[str, Annotated[CdaAdn | Rival, Field(discriminator="kind")]] = Field(min_length=1)
+    methods: dict[str, Annotated[Method, Field(discriminator="kind")]] = Field(min_length=1)
 
     @model_validator(mode="before")
     @classmethod
@@ -93,6 +100,7 @@ class Bench:
     def __init__(self, study: FlowStudy, output: Path, data: Path, folder: Path) -> None:
         self._study, self._output, self._data, self._folder = study, output, data, folder
         self._read = lru_cache(read_traffic)
+        self._trees = lru_cache(lambda trees: boosted_trees(trees, self.source))
         self._outcomes = lru_cache(1)(lambda compute: compute())  # a trial's cells are neighbours
 
     @cached_property
@@ -115,7 +123,16 @@ class Bench:
             counts = (first.notes["calibration_flows"], (~first.attack).sum(), first.attack.sum())
             sizes[dataset] = [dataset, *(f"{count:,}" for count in counts)]
         table = markdown_table(["Data", "Calibration flows", "Judged, normal", "Judged, attacks"], sizes.values())
-        return write_report(outcomes, self._output, self._study.model_dump(mode="json"), f"## Sizes\n\n{table}")
+        suffix = f", per {self._study.per[0]}"  # either unit's notes have the alerts
+        runs = {
+            (dataset.removesuffix(suffix), method): [outcome.notes for outcome in seeds.values()]
+            for (dataset, method), seeds in outcomes.items()
+            if dataset.endswith(suffix)
+        }
+        paths = {target.path for target in self._study.datasets.values()}
+        alerts = alerts_report(runs, with_totals=1 < len(paths) == len(self._study.datasets))
+        settings = self._study.model_dump(mode="json")
+        return write_report(outcomes, self._output, settings, f"## Sizes\n\n{table}", alerts)
 
     def _cells(self) -> list[Cell]:
         cells, study = [], self._study
@@ -136,16 +153,18 @@ class Bench:
     def _outcome(self, trial: Callable[[], dict[str, Outcome]], unit: str) -> Outcome:
         return self._outcomes(trial)[unit]
 
-    def _method(self, method: CdaAdn | Rival, traffic: Traffic) -> tuple[Any, Callable[[Split, int], Fitted]]:
+    def _method(self, method: Method, traffic: Traffic) -> tuple[Any, Fit]:
         """What the method's outcome depends on, and how to fit it."""
         key = [method.model_dump(exclude={"model", "config"})]
         if isinstance(method, Rival):
             source = self.source if method.with_source else []
             return [key, method.with_source and self._source_key], partial(fitted_rival, method, source)
+        if isinstance(method, Trees):
+            return [key, self._source_key], partial(self._fitted_trees, method)
         start = self.start(method, traffic)
-        uses_source = method.stage_two or isinstance(start, Config)
+        uses_source = (method.stage_two and self._study.source) or isinstance(start, Config)
         origin = start.model_dump() if isinstance(start, Config) else model_fingerprint(start)
-        return [key, origin, uses_source and self._source_key], partial(self._fitted, method, start)
+        return [key, origin, bool(uses_source) and self._source_key], partial(self._fitted, method, start)
 
     def start(self, method: CdaAdn, traffic: Traffic) -> Model | Config:
         if method.config:
@@ -154,7 +173,7 @@ class Bench:
             return load_config(self._folder / method.config).changed(method.settings, "a method's settings")
         model = load_model(method.model and self._folder / method.model, traffic)
         if (method.stage_two or method.settings) and not isinstance(model, Checkpoint):
-            raise UserError("stage II needs a checkpoint or a training config, and a bundle is neither; give one")
+            model = Checkpoint.load(self._folder / (method.model or PACKAGED_MODEL))
         if isinstance(model, Checkpoint):
             model.config.changed(method.settings, "a method's settings")
         return model
@@ -165,7 +184,8 @@ class Bench:
             return model
         config = start if isinstance(start, Config) else model.config.changed({"device": "auto", **method.settings})
         count = -(-len(parts.calibration) // parts.window)
-        return adapt(model, self.source, [parts.calibration], config.changed({"seed": seed, "adapt.windows": count}))
+        source = self.source if self._study.source else []
+        return adapt(model, source, [parts.calibration], config.changed({"seed": seed, "adapt.windows": count}))
 
     def _stage_one(self, config: Config) -> Checkpoint:
         origin = config.model_dump_json(exclude={"adapt"}) + self._source_key + code_key()
@@ -174,16 +194,23 @@ class Bench:
             fit(self.source, config).save(path)
         return replace(Checkpoint.load(path), config=config)
 
-    def _fitted(self, method: CdaAdn, start: Model | Config, parts: Split, seed: int) -> Fitted:
+    def _fitted(self, method: CdaAdn, start: Model | Config, parts: Split, seed: int, quantile: float) -> Fitted:
         model = self.adapted(method, start, parts, seed)
         model = model if method.network else without_network(detector_of(model))
-        calibration = calibration_for(model, parts, method.vetted)
-        return fitted_cda_adn(detector_of(model), calibration, parts.window, method.threshold == "source")
+        detector, calibration = detector_of(model), calibration_for(model, parts, method.vetted)
+        if method.threshold == "target":
+            detector = with_targets_threshold(detector, calibration, parts.window, quantile)
+        return fitted_in_agent(detector, calibration, parts.window)
+
+    def _fitted_trees(self, method: Trees, parts: Split, seed: int, quantile: float) -> Fitted:
+        """Like the shipped model, they are trained once for all seeds."""
+        detector = self._trees(method.model_copy(update={"vetted": False}))
+        return fitted_in_agent(detector, calibration_for(detector, parts, method.vetted), parts.window)
 
 
-def _trial(fit_to: Callable[[Split, int], Fitted], traffic: Traffic, target: Target, seed: int) -> dict[str, Outcome]:
+def _trial(fit_to: Fit, traffic: Traffic, target: Target, seed: int) -> dict[str, Outcome]:
     parts = split(traffic, target, seed)
-    return judge(fit_to(parts, seed), parts, target.quantile)
+    return judge(fit_to(parts, seed, target.quantile), parts, target.quantile)
 
 
 def run(config: FlowStudy, output: Path, data: Path = Path(), folder: Path = Path()) -> str:

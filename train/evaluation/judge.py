@@ -6,21 +6,22 @@ from typing import Any
 
 import numpy as np
 
+from train.evaluation.alerts import count_alerts
 from train.evaluation.traffic import Split
 from train.evaluation.truth import IGNORE
 from train.studies.metrics import Outcome
 
 FOLDS = 5
+HELD_OUT = FOLDS - 1  # the fold that gives every method its threshold
 
 
 @dataclass(frozen=True)
 class Fitted:
     """A detector that has seen the calibration flows, and no labels."""
 
-    # One recording's OBSERVATIONs to each flow's score and, if the detector has a rule of its own, its verdict.
-    score: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray | None]]
-    normal_scores: np.ndarray  # of calibration flows, each held out when it was scored
-    threshold: float | None = None  # in place of a quantile of `normal_scores`
+    score: Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]  # OBSERVATIONs to scores, and incidents or 0
+    normal_scores: np.ndarray  # of the held-out calibration flows
+    threshold: float | None = None  # of a window, in place of a quantile of `normal_scores`
     notes: dict[str, Any] = field(default_factory=dict)
 
 
@@ -29,27 +30,27 @@ def folds_of(count: int, window: int) -> np.ndarray:
     return np.arange(count) // min(window, count // FOLDS) % FOLDS
 
 
-def judge(fitted: Fitted, split: Split, quantile: float) -> dict[str, Outcome]:
-    """A window scores its flows' mean. It is an attack if any of them is, and has the class of most of those."""
-    scored = [fitted.score(seen) for seen in split.tests]
-    counts = split.labels != IGNORE
-    scores = np.concatenate([own for own, _ in scored])[counts]
-    labels, window_of, normal = split.labels[counts], split.window_of[counts], fitted.normal_scores
-    if fitted.threshold is None:
-        normal_windows = _means(normal, np.arange(0, len(normal), split.window))
-        flow_threshold, window_threshold = (float(np.quantile(own, quantile)) for own in (normal, normal_windows))
-    else:
-        flow_threshold = window_threshold = fitted.threshold
-    verdicts = [own > flow_threshold if verdict is None else verdict for own, verdict in scored]
+def window_threshold(normal_scores: np.ndarray, window: int, quantile: float) -> float:
+    return float(np.quantile(_means(normal_scores, np.arange(0, len(normal_scores), window)), quantile))
 
-    starts = np.flatnonzero(np.diff(window_of, prepend=-1))
-    window_scores = _means(scores, starts)
+
+def judge(fitted: Fitted, split: Split, quantile: float) -> dict[str, Outcome]:
+    """A flow is flagged if it's in an incident, and a window if its flows' mean score is over the threshold.
+
+    A window is an attack if any of its flows is, and has the class of most of those.
+    """
+    scores, incidents = zip(*(fitted.score(seen) for seen in split.tests), strict=True)
+    notes = fitted.notes | count_alerts(split, incidents) | {"calibration_flows": len(split.calibration)}
+    counts = split.labels != IGNORE
+    flow_scores, labels = np.concatenate(scores)[counts], split.labels[counts]
+    threshold = fitted.threshold or window_threshold(fitted.normal_scores, split.window, quantile)
+
+    starts = np.flatnonzero(np.diff(split.window_of[counts], prepend=-1))
+    means = _means(flow_scores, starts)
     classes = np.array([_commonest(own[own != ""]) for own in np.split(labels, starts[1:])])
-    notes = fitted.notes | {"calibration_flows": len(split.calibration)}
-    window_notes = notes | {"threshold": window_threshold}
     return {
-        "window": Outcome(classes != "", window_scores, window_scores > window_threshold, classes, window_notes),
-        "flow": Outcome(labels != "", scores, np.concatenate(verdicts)[counts], labels, notes),
+        "window": Outcome(classes != "", means, means > threshold, classes, notes | {"threshold": threshold}),
+        "flow": Outcome(labels != "", flow_scores, np.concatenate(incidents)[counts] > 0, labels, notes),
     }
 
 

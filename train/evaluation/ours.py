@@ -1,8 +1,10 @@
-"""CDA-ADN under evaluation. Calibration, scores and incidents come from the agent's own code."""
+"""CDA-ADN, or a method in its place. Calibration, scores and incidents come from the agent's own code."""
 
 import copy
 import logging
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -20,7 +22,7 @@ from edge_agent.inference.scorer import Detector, Scorer
 from edge_agent.offline import attack_free, calibrated
 from edge_agent.site.site import Schedule, Site
 from train.checkpoint import Checkpoint
-from train.evaluation.judge import FOLDS, Fitted, folds_of
+from train.evaluation.judge import HELD_OUT, Fitted, folds_of, window_threshold
 from train.evaluation.traffic import Split, Traffic
 from train.studies.results import fingerprint
 
@@ -29,6 +31,8 @@ log = logging.getLogger(__name__)
 _WINDOWS_AT_ONCE = 128  # of the model's, so that no batch ends inside one of the published scoring
 
 Model = Checkpoint | Detector
+StepScores = Callable[[np.ndarray], np.ndarray]  # (windows, steps, columns) to (windows, steps)
+FlowScores = Callable[[Scorer, np.ndarray], np.ndarray]  # of OBSERVATIONs
 
 
 def load_model(path: Path | None, traffic: Traffic | None = None) -> Model:
@@ -58,14 +62,19 @@ def model_fingerprint(model: Model) -> str:
     return f"{detector.graph_hash} {detector.published_threshold} {fingerprint(*detector.heads, *weights)}"
 
 
+def stand_in(detector: Detector, unexplained: StepScores) -> Detector:
+    """In the network's place: rebuilds each flow's deviations, less the share of them that is `unexplained`."""
+
+    def model(features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
+        rebuilt = features * (1 - unexplained(np.concatenate([features, context], axis=2)))[..., None]
+        return Outputs(rebuilt, rebuilt, np.zeros((*features.shape[:2], len(heads.input_weight)), np.float32))
+
+    return replace(detector, model=model)
+
+
 def without_network(detector: Detector) -> Detector:
     """Rebuilds nothing, so that a flow's score is the length of its deviations."""
-
-    def nothing(features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
-        zeros = np.zeros_like(features)
-        return Outputs(zeros, zeros, np.zeros((*features.shape[:2], len(heads.input_weight)), np.float32))
-
-    return replace(detector, model=nothing)
+    return stand_in(detector, lambda windows: np.ones(windows.shape[:2], np.float32))
 
 
 @dataclass(frozen=True)
@@ -79,38 +88,55 @@ class Calibration:
         return self.site.heads
 
 
-def calibration_for(model: Model, split: Split, vetted: bool) -> Calibration:
+def calibration_for(model: Model, split: Split, vetted: bool, normal: np.ndarray | None = None) -> Calibration:
     """Unless the calibration flows are `vetted`, blatant attacks among them are left out."""
     detector, flows = detector_of(model), split.calibration
     site = calibrated(detector, [flows], -(-len(flows) // split.window), vetted)
     if isinstance(model, Checkpoint) and model.target:
         site.heads = model.target.heads
-    return Calibration(site, Activity().observe(flows) if vetted else attack_free(detector, [flows]))
+    if normal is None:
+        normal = Activity().observe(flows) if vetted else attack_free(detector, [flows])
+    return Calibration(site, normal)
 
 
-def fitted_cda_adn(detector: Detector, calibration: Calibration, window: int, source_threshold: bool = True) -> Fitted:
-    """`source_threshold` is the paper's, for a model that scores as the paper does. Others take the target's."""
-    normal, is_published = calibration.normal, detector.published_threshold is not None
-    notes = {"calibration_flows_kept": len(normal)}
+def in_batches(score: FlowScores, scorer: Scorer, seen: np.ndarray) -> np.ndarray:
+    size = _WINDOWS_AT_ONCE * scorer.detector.layout.steps
+    return np.concatenate([score(scorer, seen[start : start + size]) for start in range(0, len(seen), size)])
 
-    def plain(seen: np.ndarray, baseline: Baseline) -> np.ndarray:
-        scorer, size = Scorer(detector, baseline, calibration.heads), _WINDOWS_AT_ONCE * detector.layout.steps
-        return np.concatenate([scorer.score(seen[start : start + size]).scores for start in range(0, len(seen), size)])
 
-    def judged(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
+_agents_scores: FlowScores = partial(in_batches, lambda scorer, seen: scorer.score(seen).scores)
+
+
+def fitted_in_agent(
+    detector: Detector, calibration: Calibration, window: int, scores_of: FlowScores = _agents_scores
+) -> Fitted:
+    """The agent's engine finds the incidents, and learns no more. `scores_of` ranks the flows.
+
+    The ranking reads the tests against the same baseline as the held-out flows. Some features tell how much a baseline
+    has seen, so with two baselines a method would take its threshold from other traffic than it meets.
+    """
+    normal = calibration.normal
+    is_held = folds_of(len(normal), window) == HELD_OUT
+    baseline = Baseline.of(normal.compress(~is_held))
+
+    def ranked(seen: np.ndarray) -> np.ndarray:
+        return scores_of(Scorer(detector, baseline, calibration.heads), seen)
+
+    def judged(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         site, seen = copy.deepcopy(calibration.site), seen.copy()
         site.inventory.identify(seen)
-        scores = plain(seen, Baseline(site.habits.all, site.age))
-        if is_published:
-            return scores, None
         engine = Engine(detector, Policy(Origin("evaluation"), schedule=Schedule(is_frozen=True)), site)
         step = engine.step(seen, float(seen["flow"]["emitted"][-1]))
         incidents = [int(event["incident"]["id"], 16) for event in step.events if "incident" in event]
-        return scores, np.isin(step.cases, np.array(incidents, np.uint64))
+        return ranked(seen), step.cases * np.isin(step.cases, np.array(incidents, np.uint64))
 
-    if is_published and source_threshold:
-        return Fitted(judged, np.zeros(0), SUSPECT, notes)
-    folds, held_out = folds_of(len(normal), window), np.zeros(len(normal), np.float32)
-    for fold in range(FOLDS):
-        held_out[folds == fold] = plain(normal.compress(folds == fold), Baseline.of(normal.compress(folds != fold)))
-    return Fitted(judged, held_out, notes=notes)
+    threshold = None if detector.published_threshold is None else SUSPECT
+    return Fitted(judged, ranked(normal.compress(is_held)), threshold, {"calibration_flows_kept": len(normal)})
+
+
+def with_targets_threshold(detector: Detector, calibration: Calibration, window: int, quantile: float) -> Detector:
+    """A model that scores as the paper does brings the source's threshold. Others take the target's anyway."""
+    if detector.published_threshold is None:
+        return detector
+    level = window_threshold(fitted_in_agent(detector, calibration, window).normal_scores, window, quantile)
+    return replace(detector, published_threshold=detector.published_threshold * level / SUSPECT)

@@ -1,6 +1,7 @@
-"""The comparison methods. They read the measures of each flow and its kind, and no baseline."""
+"""The comparison methods. Each takes the network's place in the agent, and reads the windows that it would."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -9,32 +10,134 @@ from pydantic import PositiveInt
 from pyod.models.auto_encoder import AutoEncoder
 from pyod.models.knn import KNN
 from pyod.models.vae import VAE
+from sklearn.ensemble import HistGradientBoostingClassifier
 
 from edge_agent.features.activity import Activity
-from edge_agent.features.services import service_traits
-from train.evaluation.judge import FOLDS, Fitted, folds_of
+from edge_agent.habits.baseline import Baseline
+from edge_agent.inference.scorer import Detector, Scorer
+from edge_agent.offline import attack_free
+from edge_agent.site.site import MIN_FLOWS
+from train.config import Config
+from train.corpus.build import build_windows
+from train.evaluation.judge import FOLDS, HELD_OUT, Fitted, folds_of
+from train.evaluation.ours import (
+    StepScores,
+    calibration_for,
+    detector_of,
+    fitted_in_agent,
+    in_batches,
+    load_model,
+    stand_in,
+    without_network,
+)
 from train.evaluation.sequences import AnomalyTransformer, GraphDeviationNetwork
 from train.evaluation.traffic import Split
+from train.losses import INTRUSION_WEIGHT
 from train.studies.config import Settings
 
 _SMALLEST_SCALE = 0.3  # as for CDA-ADN: a column that never varied mustn't become a huge number
+_MOST_TREE_ROWS = 1_000_000
 
 
 class Rival(Settings):
+    """Learns from the site's normal flows."""
+
     kind: Literal["autoencoder", "vae", "anomaly-transformer", "graph-deviation-network", "neighbours"]
     with_source: bool = False  # learn from the source's flows as well as the target's
     epochs: PositiveInt = 10
+    vetted: bool = False
 
 
-def _columns(seen: np.ndarray) -> np.ndarray:
-    traits = service_traits(seen["service"].astype(np.int64))
-    return np.column_stack([seen["measures"], *traits.values(), seen["to_group"], seen["failed"]]).astype(np.float32)
+class Trees(Settings):
+    """Learns from the sites and intrusions that `edge-train fit` imagines from the source."""
+
+    kind: Literal["boosted-trees"]
+    imagined_sites: PositiveInt = Config().imagined_sites
+    vetted: bool = False
 
 
-def _detector(rival: Rival, rows: np.ndarray, window: int, seed: int) -> Any:
+def boosted_trees(trees: Trees, source: list[np.ndarray]) -> Detector:
+    """Untuned, on single flows, each weighted as the network's loss weights it."""
+    shipped = detector_of(load_model(None))
+    corpus = build_windows(source, Config(imagined_sites=trees.imagined_sites))[0]
+    width = len(shipped.layout.features)
+    steps = np.argwhere(corpus.values[..., :width].any(axis=2))  # no method is asked about the others
+    chosen = tuple(np.random.default_rng(0).permutation(steps)[:_MOST_TREE_ROWS].T)
+    rows, injected = shipped.layout.rows(corpus.values[chosen].astype(np.float32)), corpus.injected[chosen]
+    energy = np.square(rows[:, :width]).sum(axis=1)
+    weights = energy / (1 + energy) * np.where(injected, INTRUSION_WEIGHT, 1)
+    classifier = HistGradientBoostingClassifier(random_state=0).fit(rows, injected, weights)
+    return stand_in(shipped, partial(_each_flow, lambda own: classifier.predict_proba(own)[:, -1]))
+
+
+def fitted_rival(rival: Rival, source: Sequence[np.ndarray], split: Split, seed: int, quantile: float) -> Fitted:
+    """Learns from four in five of the calibration windows. The others give the threshold."""
+    bare = without_network(detector_of(load_model(None)))
+    normal = Activity().observe(split.calibration) if rival.vetted else attack_free(bare, [split.calibration])
+    folds = _folds(bare, normal, split.window)
+    held_windows, held_places = folds.pop(HELD_OUT)
+    for flows in source:
+        folds += _folds(bare, Activity().observe(flows), split.window) if len(flows) >= MIN_FLOWS else []
+    score = _trained(rival, folds, seed)
+    usual = max(float(np.quantile(score(held_windows)[held_places], quantile)), 1e-9)
+
+    def unexplained(windows: np.ndarray) -> np.ndarray:
+        return 1 - usual / np.maximum(score(windows), usual)
+
+    def own_scores(scorer: Scorer, seen: np.ndarray) -> np.ndarray:
+        windows, places = _windows(scorer, seen)
+        return score(windows)[places]
+
+    detector = stand_in(bare, unexplained)
+    calibration = calibration_for(detector, split, rival.vetted, normal)
+    return fitted_in_agent(detector, calibration, split.window, partial(in_batches, own_scores))
+
+
+Windows = tuple[np.ndarray, tuple[np.ndarray, np.ndarray]]  # (windows, steps, columns), and each flow's place there
+
+
+def _windows(scorer: Scorer, seen: np.ndarray) -> Windows:
+    windows = scorer.windows(seen)[1]
+    return scorer.detector.layout.rows(windows.rows)[windows.members], (windows.window_of, windows.step_of)
+
+
+def _folds(detector: Detector, normal: np.ndarray, window: int) -> list[Windows]:
+    """Each fold is read against a baseline of the others, as nothing deviates from a baseline that it's part of."""
+    fold_of = folds_of(len(normal), window)
+    return [
+        _windows(Scorer(detector, Baseline.of(normal.compress(~is_own)), detector.heads), normal.compress(is_own))
+        for is_own in (fold_of == fold for fold in range(FOLDS))
+    ]
+
+
+def _each_flow(score: Callable[[np.ndarray], np.ndarray], windows: np.ndarray) -> np.ndarray:
+    """Windows overlap, so each distinct flow is scored once."""
+    rows = np.ascontiguousarray(windows).reshape(-1, windows.shape[2])
+    _, firsts, copies = np.unique(rows.view(f"V{rows[0].nbytes}").ravel(), return_index=True, return_inverse=True)
+    return np.asarray(score(rows[firsts]), np.float32)[copies].reshape(windows.shape[:2])
+
+
+def _trained(rival: Rival, folds: Sequence[Windows], seed: int) -> StepScores:
     torch.manual_seed(seed)
+    rows = np.concatenate([windows[places] for windows, places in folds])
+    mean, scale = rows.mean(axis=0), np.maximum(rows.std(axis=0), _SMALLEST_SCALE)
+
+    def standardised(windows: np.ndarray) -> np.ndarray:
+        return (windows - mean) / scale * windows.any(axis=-1, keepdims=True)  # padding stays 0
+
+    if rival.kind in ("anomaly-transformer", "graph-deviation-network"):
+        examples = standardised(np.concatenate([windows for windows, _ in folds]))
+        network = AnomalyTransformer if rival.kind == "anomaly-transformer" else GraphDeviationNetwork
+        sequences = network(*examples.shape[1:])
+        sequences.fit(examples, rival.epochs)
+        return lambda windows: sequences.score(standardised(windows))
+    detector = _pyod(rival, len(rows), seed).fit(standardised(rows))
+    return partial(_each_flow, lambda own: detector.decision_function(standardised(own)))
+
+
+def _pyod(rival: Rival, rows: int, seed: int) -> Any:
     dense = {
-        "epoch_num": rival.epochs, "batch_size": min(256, len(rows) // 8), "lr": 3e-3, "random_state": seed,
+        "epoch_num": rival.epochs, "batch_size": min(256, rows // 8), "lr": 3e-3, "random_state": seed,
         "preprocessing": False, "verbose": 0, "device": "cpu", "dropout_rate": 0.0,
     }  # fmt: skip
     match rival.kind:
@@ -43,24 +146,4 @@ def _detector(rival: Rival, rows: np.ndarray, window: int, seed: int) -> Any:
         case "vae":
             sizes = {"encoder_neuron_list": [64, 32], "decoder_neuron_list": [32, 64], "latent_dim": 8}
             return VAE(**sizes, output_activation_name="identity", **dense)
-        case "anomaly-transformer":
-            return AnomalyTransformer(rows.shape[1], window, rival.epochs)
-        case "graph-deviation-network":
-            return GraphDeviationNetwork(rows.shape[1], rival.epochs)
     return KNN(n_neighbors=3, method="mean")
-
-
-def fitted_rival(rival: Rival, source: Sequence[np.ndarray], split: Split, seed: int) -> Fitted:
-    """Learns from four in five of the calibration windows. The others give the threshold."""
-    target = _columns(Activity().observe(split.calibration))
-    is_held = folds_of(len(target), split.window) == FOLDS - 1
-    others = [_columns(Activity().observe(flows)) for flows in source] if rival.with_source else []
-    rows = np.concatenate([*others, target[~is_held]])
-    mean, scale = rows.mean(axis=0), np.maximum(rows.std(axis=0), _SMALLEST_SCALE)
-    detector = _detector(rival, rows, split.window, seed)
-    detector.fit((rows - mean) / scale)
-
-    def score(own: np.ndarray) -> np.ndarray:
-        return np.asarray(detector.decision_function((own - mean) / scale), np.float32)
-
-    return Fitted(lambda seen: (score(_columns(seen)), None), score(target[is_held]))

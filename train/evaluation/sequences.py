@@ -1,4 +1,4 @@
-"""Two published detectors for multivariate series, small, with the part of PyOD's interface that we use."""
+"""Two published detectors for multivariate series, small. Both score each step of (windows, steps, columns)."""
 
 import math
 
@@ -6,14 +6,14 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-_WIDTH = 32
+_WIDTH, _BATCH = 32, 128
 
 
-def _train(network: nn.Module, examples: Tensor, epochs: int, batch: int) -> None:
+def _train(network: nn.Module, examples: Tensor, epochs: int) -> None:
     """The network's forward pass is its loss."""
     optimiser = torch.optim.Adam(network.parameters(), 3e-3, fused=True)
     for _ in range(epochs):
-        for chosen in torch.randperm(len(examples)).split(batch):
+        for chosen in torch.randperm(len(examples)).split(min(_BATCH, 1 + len(examples) // 8)):
             optimiser.zero_grad()
             network(examples[chosen]).backward()
             optimiser.step()
@@ -47,16 +47,15 @@ class AnomalyTransformer(nn.Module):
 
     _DISCREPANCY_WEIGHT = 3.0
 
-    def __init__(self, columns: int, steps: int, epochs: int) -> None:
+    def __init__(self, steps: int, columns: int) -> None:
         super().__init__()
-        self._steps, self._epochs = steps, epochs
         self.embed, self.rebuild = nn.Linear(columns, _WIDTH), nn.Linear(_WIDTH, columns)
         self.layers = nn.ModuleList([_AnomalyAttention(), _AnomalyAttention()])
         angles = torch.arange(steps)[:, None] / 10_000 ** torch.linspace(0, 1, _WIDTH // 2)
         self._positions = torch.cat([angles.sin(), angles.cos()], dim=1)
 
     def _run(self, windows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        states, associations = self.embed(windows) + self._positions[: windows.shape[1]], []
+        states, associations = self.embed(windows) + self._positions, []
         for layer in self.layers:
             states, *pair = layer(states)
             associations.append(pair)
@@ -69,39 +68,35 @@ class AnomalyTransformer(nn.Module):
         game = _divergence(series.detach(), prior) - _divergence(series, prior.detach())
         return 2 * errors.mean() + self._DISCREPANCY_WEIGHT * game.mean()
 
-    def fit(self, rows: np.ndarray) -> None:
-        steps = min(self._steps, len(rows))
-        _train(self, torch.from_numpy(rows).unfold(0, steps, -(-steps // 2)).mT, self._epochs, 8)
+    def fit(self, windows: np.ndarray, epochs: int) -> None:
+        _train(self, torch.from_numpy(windows), epochs)
 
     @torch.no_grad()
-    def decision_function(self, rows: np.ndarray) -> np.ndarray:
-        whole = len(rows) - len(rows) % self._steps
-        windows, rest = torch.from_numpy(rows).tensor_split([whole])
+    def score(self, windows: np.ndarray) -> np.ndarray:
         scores = []
-        for batch in (*windows.reshape(-1, self._steps, rows.shape[1]).split(8), rest[None]):
-            if batch.numel():
-                errors, series, prior = self._run(batch)
-                weights = torch.softmax(-_divergence(series, prior).mean(dim=0), dim=-1)
-                scores.append((weights * batch.shape[1] * errors).ravel())
+        for batch in torch.from_numpy(windows).split(_BATCH):
+            errors, series, prior = self._run(batch)
+            weights = torch.softmax(-_divergence(series, prior).mean(dim=0), dim=-1)
+            scores.append(weights * batch.shape[1] * errors)
         return torch.cat(scores).numpy()
 
 
 class GraphDeviationNetwork(nn.Module):
     """Deng and Hooi, AAAI 2021. Each column is a sensor, forecast from the recent values of the most similar ones."""
 
-    _HISTORY, _NEIGHBOURS, _EMBEDDING, _SMOOTHING = 5, 8, 16, 4
+    _NEIGHBOURS, _EMBEDDING = 8, 16
     _SMALLEST_RANGE = 0.01
 
-    def __init__(self, columns: int, epochs: int) -> None:
+    def __init__(self, steps: int, columns: int) -> None:
         super().__init__()
-        self._epochs, size = epochs, self._EMBEDDING
+        size = self._EMBEDDING
         self.sensors = nn.Parameter(torch.randn(columns, size) / 2)
-        self.project = nn.Linear(self._HISTORY, size)
+        self.project = nn.Linear(steps - 1, size)
         self.from_values, self.from_sensors = nn.Linear(size, 2), nn.Linear(size, 2)  # as the target, as a neighbour
         self.forecast = nn.Sequential(nn.Linear(size, size), nn.ReLU(), nn.Linear(size, 1))
 
     def _errors(self, spans: Tensor) -> Tensor:
-        """(B, sensors, history + 1) to the error of each sensor's last value."""
+        """(B, sensors, steps) to the error of each sensor's last value."""
         unit = nn.functional.normalize(self.sensors.detach())
         nearest = (unit @ unit.T).topk(self._NEIGHBOURS + 1).indices  # itself too
         values = self.project(spans[..., :-1])
@@ -113,18 +108,16 @@ class GraphDeviationNetwork(nn.Module):
     def forward(self, spans: Tensor) -> Tensor:
         return self._errors(spans).square().mean()
 
-    def _spans(self, rows: np.ndarray) -> Tensor:
-        return torch.from_numpy(np.pad(rows, ((self._HISTORY, 0), (0, 0)), "edge")).unfold(0, self._HISTORY + 1, 1)
-
     @torch.no_grad()
-    def _all_errors(self, rows: np.ndarray) -> np.ndarray:
-        return torch.cat([self._errors(batch) for batch in self._spans(rows).split(256)]).numpy()
+    def _all_errors(self, windows: np.ndarray) -> np.ndarray:
+        return torch.cat([self._errors(batch) for batch in torch.from_numpy(windows).mT.split(32)]).numpy()
 
-    def fit(self, rows: np.ndarray) -> None:
-        _train(self, self._spans(rows), self._epochs, 128)
-        low, self._median, high = np.percentile(self._all_errors(rows), [25, 50, 75], axis=0)
+    def fit(self, windows: np.ndarray, epochs: int) -> None:
+        _train(self, torch.from_numpy(windows).mT, epochs)
+        low, self._median, high = np.percentile(self._all_errors(windows), [25, 50, 75], axis=0)
         self._range = high - low + self._SMALLEST_RANGE
 
-    def decision_function(self, rows: np.ndarray) -> np.ndarray:
-        worst = ((self._all_errors(rows) - self._median) / self._range).max(axis=1)
-        return np.convolve(worst, np.full(self._SMOOTHING, 1 / self._SMOOTHING))[: len(worst)]
+    def score(self, windows: np.ndarray) -> np.ndarray:
+        """The last step's error stands for the window: the others that are judged there are of the same second."""
+        worst = ((self._all_errors(windows) - self._median) / self._range).max(axis=1)
+        return np.broadcast_to(worst[:, None].astype(np.float32), windows.shape[:2])

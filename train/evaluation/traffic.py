@@ -12,6 +12,7 @@ from pydantic import PositiveInt
 from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
 from edge_agent.flows.record import joined
+from edge_agent.habits.baseline import watched
 from edge_agent.site.site import MIN_FLOWS
 from train.evaluation.truth import IGNORE, labels_of, truth_of
 from train.inputs import read_inputs, read_labelled
@@ -22,7 +23,7 @@ from train.tables.labels import NORMAL, UNLABELLED
 
 log = logging.getLogger(__name__)
 
-_VALIDATE_EVERY = 5
+_VALIDATION_PARTS = 5  # the middle one validates
 _ADDRESSES = ("src_hi", "src_lo", "dest_hi", "dest_lo", "src_mac", "dest_mac")
 
 
@@ -38,6 +39,7 @@ class Protocol(Settings):
 class Recording:
     flows: np.ndarray  # FLOW
     labels: np.ndarray  # each flow's attack, "" or IGNORE
+    name: str = ""
 
 
 @dataclass(frozen=True)
@@ -57,6 +59,8 @@ class Split:
     labels: np.ndarray  # of the tests' flows, end to end
     window_of: np.ndarray  # rises with the flows
     window: int
+    names: list[str]  # of the tests
+    seconds: float  # of the tests' traffic
 
 
 def columns_of(recordings: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -85,22 +89,23 @@ def read_traffic(path: Path, columns: ColumnMapping | None = None, blank_address
 def _read_test(path: Path, columns: ColumnMapping | None, may_be_clean: bool) -> Recording:
     """A truth file comes before the file's own labels. Flows that those leave unlabelled aren't judged."""
     table = read_labelled(path, columns)
-    flows, classes = table.flows, table.classes
+    flows, classes, name = table.flows, table.classes, path.name.split(".")[0]
     if not len(flows):
         raise UserError(f"{path} has no flows; leave it out")
     if truth_of(path).exists():
-        return Recording(flows, labels_of(flows, truth_of(path)))
+        return Recording(flows, labels_of(flows, truth_of(path)), name)
     if table.attack is not None:
-        return Recording(flows, np.where(classes == UNLABELLED, IGNORE, np.where(classes == NORMAL, "", classes)))
+        labels = np.where(classes == UNLABELLED, IGNORE, np.where(classes == NORMAL, "", classes))
+        return Recording(flows, labels, name)
     if table.unknown_labels:
         raise UserError(f"no label of {path} is known; list the normal ones as normal_labels under [columns]")
     if not may_be_clean:
         raise UserError(f"{path} has no labels; add a label column, or the truth file {truth_of(path).name}")
-    return Recording(flows, np.full(len(flows), ""))
+    return Recording(flows, np.full(len(flows), ""), name)
 
 
 def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
-    """Every fifth window is for validation whatever the seed, so no choice made there has seen a test label."""
+    """The same windows are for validation whatever the seed, so no choice made there has seen a test label."""
     size, random = protocol.window, np.random.default_rng(seed)
     counts = [-(-len(test.flows) // size) for test in traffic.tests]
     firsts = np.cumsum(counts) - counts
@@ -112,12 +117,14 @@ def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
         clean = np.flatnonzero(normal_counts == size)
         if len(clean) // 2 * size < 2 * MIN_FLOWS and not is_normal.all():
             log.info("too few windows hold only normal flows, so calibration takes the normal flows of mixed ones")
-            clean = np.flatnonzero(normal_counts)
+            onsets = window_of[~is_normal][np.unique(labels[~is_normal], return_index=True)[1]]
+            clean = np.setdiff1d(np.flatnonzero(normal_counts), onsets)  # so that every attack is judged
         is_taken = np.isin(window_of, _taken(clean, min(protocol.windows, len(clean) // 2), protocol, random))
-        is_validation = window_of % _VALIDATE_EVERY == _VALIDATE_EVERY - 1
+        is_validation = _middle_stretches(window_of, labels)[window_of]
         is_judged = ~is_taken & (is_validation == (protocol.judge_on == "validation"))
         calibration = _spliced(flows, is_taken).compress(is_normal[is_taken])
         tests = [Activity().observe(_spliced(flows, ~is_taken)).compress(is_judged[~is_taken])]
+        seconds = _gaps(flows)[is_judged].sum()
         window_of, labels = window_of[is_judged], labels[is_judged]
     elif protocol.judge_on == "validation":
         raise UserError("a folder of captures has no validation windows; give one capture with its truth file")
@@ -126,6 +133,7 @@ def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
         taken = _taken(np.unique(own), min(protocol.windows, own[-1] + 1), protocol, random)
         calibration = _spliced(traffic.normal, np.isin(own, taken))
         tests = [Activity().observe(test.flows) for test in traffic.tests]
+        seconds = sum(_gaps(test.flows).sum() for test in traffic.tests)
     if len(calibration) < 2 * MIN_FLOWS:
         raise UserError(
             f"calibration needs {2 * MIN_FLOWS} normal flows and its windows of {size} have {len(calibration)}; "
@@ -133,7 +141,23 @@ def split(traffic: Traffic, protocol: Protocol, seed: int) -> Split:
         )
     if (labels == IGNORE).all():
         raise UserError("no flow is left to judge; give more labelled traffic")
-    return Split(calibration, tests, labels, window_of, size)
+    names = [test.name for test in traffic.tests][: len(tests)]
+    return Split(calibration, tests, labels, window_of, size, names, float(seconds))
+
+
+def _middle_stretches(window_of: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """Which windows are in the middle fifth of those without an attack, or in that of each attack that they hold."""
+    is_middle, is_attack = np.ones(window_of[-1] + 1, bool), ~np.isin(labels, ["", IGNORE])
+    groups = [np.unique(window_of[labels == name]) for name in np.unique(labels[is_attack])]
+    for windows in [np.setdiff1d(window_of, window_of[is_attack]), *groups]:
+        count = len(windows) // _VALIDATION_PARTS
+        is_middle[np.delete(windows, np.arange(count) + (len(windows) - count) // 2)] = False
+    return is_middle
+
+
+def _gaps(flows: np.ndarray) -> np.ndarray:
+    """The time before each flow, as the agent counts it."""
+    return np.diff(watched(flows["emitted"]), prepend=0)
 
 
 def _taken(windows: np.ndarray, count: int, protocol: Protocol, random: np.random.Generator) -> np.ndarray:

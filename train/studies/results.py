@@ -108,7 +108,7 @@ def _figures(results: list[dict[str, Any]], part: str, columns: dict[str, str]) 
     return markdown_table(["Method", *columns.values()], rows)
 
 
-def write_report(outcomes: Outcomes, output: Path, settings: Any = None, appendix: str = "") -> str:
+def write_report(outcomes: Outcomes, output: Path, settings: Any = None, appendix: str = "", lead: str = "") -> str:
     """Writes results.md, results.json and each data set's plots, of its first seed. Returns the Markdown."""
     results: list[dict[str, Any]] = []
     for (dataset, method), seeds in outcomes.items():
@@ -122,7 +122,7 @@ def write_report(outcomes: Outcomes, output: Path, settings: Any = None, appendi
             {"dataset": dataset, "method": method, "metrics": summarise(figures), "recall": recall, "runs": runs}
         )
 
-    sections = ["# Results\n\nMean ± deviation over seeds.\n"]
+    sections = ["# Results\n\nMean ± deviation over seeds.\n", *filter(None, [lead])]
     for dataset in dict.fromkeys(dataset for dataset, _ in outcomes):
         own = [result for result in results if result["dataset"] == dataset]
         sections += [f"## {_plain(dataset)}\n", _figures(own, "metrics", METRICS)]
