@@ -86,4 +86,15 @@ def restore(what: str, state: Path) -> None:
     log.info("Restored the previous %s.", what)
 
 
-COMMANDS = (status, watch, accept, relearn, rollout, restore)
+@click.command()
+@click.argument("file", type=click.Path(path_type=Path, readable=False))
+def keygen(file: Path) -> None:
+    """Make an operator's key pair: the private key in FILE, and a line for each gateway's config."""
+    from edge_agent.control.decide import local_operator
+    from edge_agent.control.keys import generate
+
+    print(f"operator_key = [{json_text.dumps(generate(file, local_operator()), ensure_ascii=False)}]")
+    log.info("Add that line to each gateway's config. Keep %s secret, and give it as --signing-key.", file)
+
+
+COMMANDS = (keygen, status, watch, accept, relearn, rollout, restore)

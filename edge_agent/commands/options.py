@@ -27,16 +27,23 @@ class _Option(click.Option):
     def consume_value(self, ctx: click.Context, opts: Mapping[str, Any]) -> tuple[Any, ParameterSource]:
         value, source = super().consume_value(ctx, opts)
         if ctx.parent and self.name and rank(self.name, ctx.parent) == 0:
+            earlier = ctx.parent.params[self.name]
+            earlier = [earlier] if self.multiple and isinstance(earlier, str) else earlier
             if source != ParameterSource.COMMANDLINE:
-                return ctx.parent.params[self.name], ParameterSource.COMMANDLINE
+                return earlier, ParameterSource.COMMANDLINE
             if self.multiple:
-                return [*ctx.parent.params[self.name], *value], source
+                return [*earlier, *value], source
         return value, source
 
 
 class _OnePath(click.Path):
     def split_envvar_value(self, rv: str) -> list[str]:
         return [rv]  # Zeek's rotated logs have colons in their names
+
+
+class _Whole(click.types.StringParamType):
+    def split_envvar_value(self, rv: str) -> list[str]:
+        return rv.splitlines()
 
 
 class ManyFiles(click.Group):
@@ -103,6 +110,14 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "mqtt_key": {"type": _PATH, "help": "Its key."},
     "home_assistant": {"is_flag": True, "help": "Announce the sensor to Home Assistant."},
     "metrics": {"metavar": "[HOST:]PORT", "help": "Serve Prometheus metrics; on loopback unless HOST is given."},
+    "eve": {"type": _PATH, "help": "Also append events to this file, shaped for a SIEM."},
+    "operator_key": {
+        "multiple": True,
+        "type": _Whole(),
+        "metavar": "KEY",
+        "help": "Obey commands over MQTT that this public key has signed. Without one, commands are off.",
+    },
+    "signing_key": {"type": _PATH, "help": "The private key from keygen, for commands over MQTT."},
     "vetted": {"is_flag": True, "help": "The traffic is known to hold no attack, so none of it is trimmed."},
     "json": {"is_flag": True, "help": "Print JSON."},
 }
@@ -111,10 +126,12 @@ POLICY = ("false_alerts_per_day", "mute", "home_net", "learn_seconds", "refine_s
 BROKER = ("mqtt", "mqtt_password_file", "mqtt_ca", "mqtt_cert", "mqtt_key")
 
 
-def options(*names: str) -> Callable[[Any], Any]:
+def options(*names: str, **variants: dict[str, Any]) -> Callable[[Any], Any]:
+    """`variants` are for options that mean something else to this command."""
+
     def decorate(command: Any) -> Any:
         for name in reversed(names):
-            spec: dict[str, Any] = _OPTIONS[name]
+            spec: dict[str, Any] = _OPTIONS[name] | variants.get(name, {})
             shown = "default" in spec and not callable(spec["default"])
             flag = "--" + name.replace("_", "-")
             variable = f"CDA_ADN_{name.upper()}"

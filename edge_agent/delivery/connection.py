@@ -12,13 +12,14 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import paho.mqtt.client as mqtt
 from paho.mqtt.enums import CallbackAPIVersion, MQTTProtocolVersion
 from paho.mqtt.packettypes import PacketTypes
 from paho.mqtt.properties import Properties
 from paho.mqtt.reasoncodes import ReasonCode
+from paho.mqtt.subscribeoptions import SubscribeOptions
 
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.dialling import Endpoints, dial, explain
@@ -166,7 +167,11 @@ class Connection:
         self._is_timed_out = False
         self._accepted_at: float | None = None
         self._client = client = mqtt.Client(
-            CallbackAPIVersion.VERSION2, login.client_id, protocol=terms.protocol, reconnect_on_failure=False
+            CallbackAPIVersion.VERSION2,
+            login.client_id,
+            clean_session=None if terms.protocol == mqtt.MQTTv5 else not (login.keep_session_s and login.will),
+            protocol=terms.protocol,
+            reconnect_on_failure=False,
         )
         client.connect_timeout = CONNECT_TIMEOUT_S
         client.on_connect = client.on_publish = lambda _client, _data, _id, reason, extra: self._answered(reason, extra)
@@ -212,8 +217,11 @@ class Connection:
             # QoS 0 has no receipt, but any answer to a later request shows that the broker has read this far.
             self._ask(lambda: self._client.unsubscribe(topic))
 
-    def subscribe(self, topic: str) -> None:
-        self._request(f"a subscription to {topic}", lambda: self._client.subscribe(topic, 1))
+    def subscribe(self, topic: str, *, shows_retain: bool = False) -> None:
+        """Without `shows_retain`, or MQTT 5, only what was retained before the subscription has the retain flag."""
+        is_v5 = self.terms.protocol == mqtt.MQTTv5
+        wish: Any = (topic, SubscribeOptions(1, retainAsPublished=shows_retain) if is_v5 else 1)
+        self._request(f"a subscription to {topic}", lambda: self._client.subscribe(wish))
 
     def poll(self, timeout: float, wake: socket.socket | None = None) -> None:
         """Sleeps until the broker speaks, `wake` is readable or the time is up, and serves the connection."""

@@ -19,9 +19,10 @@ from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.connection import Backoff, BrokerError, ClosedError, Connection, Login, RefusedError, Terms
 from edge_agent.delivery.dialling import Endpoints
 from edge_agent.delivery.home_assistant import BIRTH_TOPIC, DISCOVERY_TOPICS, discovery_messages
+from edge_agent.delivery.mailbox import KEEP_SESSION_S, Mailbox
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.delivery.refusals import Refusals
-from edge_agent.delivery.sensor import check_sensor_name, topic
+from edge_agent.delivery.sensor import ANSWERS, COMMANDS, check_sensor_name, topic
 from edge_agent.events import health_event
 
 log = logging.getLogger(__name__)
@@ -54,7 +55,10 @@ class Publisher:
         self._errors: dict[str, str] = {}  # standing problems, by topic, "connection" or "name"
         self._refusals, self._terms = Refusals(), Terms()
         self._retained_due: dict[str, bytes] = {}  # by topic
-        self._is_subscription_due = False
+        self._subscriptions_due: list[str] = []
+        self.mailbox = Mailbox()
+        self.mailbox.wake = self._wake
+        self._commands = topic(sensor, COMMANDS)
         self._brief_connections = 0
         self._health_lock = threading.Lock()
         self._unshown: deque[dict] = deque(maxlen=64)
@@ -133,6 +137,7 @@ class Publisher:
                 connection = None
                 try:
                     self._tend_outbox()
+                    self._login.keep_session_s = KEEP_SESSION_S * self.mailbox.is_open
                     with contextlib.closing(self._login.connect()) as connection:
                         self._serve(connection)
                 except BrokerError as error:
@@ -162,14 +167,16 @@ class Publisher:
             if connection.is_stable:
                 self._brief_connections = 0
                 self._errors.pop("name", None)
-            while connection.received:
-                if connection.received.popleft().payload == b"online":  # Home Assistant has restarted
-                    self._introduce()
+            if self.mailbox.is_open != bool(self._login.keep_session_s):  # it takes another kind of session
+                connection.disconnect()
+                return
+            self._receive(connection)
             self._tend_outbox()
             self._note_status()
             # Where a request may cost the connection, the events go before it does.
             steps = [self._publish_next_event, self._publish_next_retained, self._subscribe]
-            is_busy = any(step(connection) for step in (steps if self._refusals else reversed(steps)))
+            steps = [*(steps if self._refusals else reversed(steps)), self._publish_next_answer]
+            is_busy = any(step(connection) for step in steps)
             if not is_busy and not connection.received:
                 connection.poll(_IDLE_S, self._wake_reader)
         for name in (*self._discovery, topic(self._sensor, "availability")):
@@ -180,9 +187,18 @@ class Publisher:
             pass
         connection.disconnect()
 
+    def _receive(self, connection: Connection) -> None:
+        while connection.received:
+            message = connection.received.popleft()
+            if message.topic == self._commands:
+                self.mailbox.receive(bytes(message.payload), message.retain)
+            elif message.payload == b"online":  # Home Assistant has restarted
+                self._introduce()
+
     def _begin(self, connection: Connection) -> None:
         self._errors.pop("connection", None)
-        self._connected, self._is_subscription_due = True, bool(self._discovery)
+        self._connected = True
+        self._subscriptions_due = [self._commands] * self.mailbox.is_open + [BIRTH_TOPIC] * bool(self._discovery)
         log.info("Connected to %s as sensor %s.", self._login.broker, self._sensor)
         if connection.terms != self._terms:
             self._terms = connection.terms
@@ -209,12 +225,23 @@ class Publisher:
         if not self._guest:
             self._retained_due[name] = payload.encode()
 
-    # Each of the next three makes one request, or returns False if it has none to make now.
+    # Each of the next four makes one request, or returns False if it has none to make now.
 
     def _subscribe(self, connection: Connection) -> bool:
-        if not self._is_subscription_due or self._refusals.room(BIRTH_TOPIC) < 0:
+        for name in self._subscriptions_due:
+            if self._refusals.room(name) >= 0:
+                if self._attempt(name, 0, partial(connection.subscribe, name, shows_retain=True)):
+                    self._subscriptions_due.remove(name)
+                return True
+        return False
+
+    def _publish_next_answer(self, connection: Connection) -> bool:
+        """One try only: an answer that comes late finds nobody waiting."""
+        if not self.mailbox.answers:
             return False
-        self._is_subscription_due = not self._attempt(BIRTH_TOPIC, 0, lambda: connection.subscribe(BIRTH_TOPIC))
+        leaf, payload = self.mailbox.answers.popleft()
+        if len(payload) <= self._refusals.room(subject := topic(self._sensor, f"{ANSWERS}/#")):
+            self._attempt(subject, len(payload), lambda: connection.publish(topic(self._sensor, leaf), payload))
         return True
 
     def _publish_next_retained(self, connection: Connection) -> bool:

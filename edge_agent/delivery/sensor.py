@@ -8,6 +8,8 @@ from pathlib import Path
 from edge_agent.errors import UserError
 
 TOPIC_ROOT = "cda-adn"
+COMMANDS, ANSWERS = "control/commands", "control/answers"  # a level down, out of the way of cda-adn/+/+
+SENSOR_NAME = r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}"
 _PERMANENT = "0"  # addr_assign_type of an address that came with the hardware
 
 
@@ -17,7 +19,7 @@ def topic(sensor: str, leaf: str) -> str:
 
 def check_sensor_name(name: str) -> str:
     """`name`, if it is safe as one level of a topic."""
-    if not re.fullmatch(r"[A-Za-z0-9][A-Za-z0-9_.-]{0,63}", name):
+    if not re.fullmatch(SENSOR_NAME, name):
         raise UserError(
             f"The sensor name {name[:80]!a} cannot be used in a topic. "
             "Use 1 to 64 letters, digits, dots, dashes and underscores, starting with a letter or digit."

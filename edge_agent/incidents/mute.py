@@ -24,7 +24,9 @@ class Rule:
 
     @classmethod
     def parse(cls, rule: str | Mapping[str, object]) -> "Rule":
-        """From a TOML table, or text such as "device=192.0.2.7,port=443"."""
+        """From a TOML table, or text such as "device=192.0.2.7,port=443". "all" is for a maintenance window."""
+        if rule == "all":
+            return cls()
         try:
             pairs = [part.split("=") for part in rule.split(",")] if isinstance(rule, str) else rule.items()
             given = {key.strip(): str(value).strip() for key, value in pairs}

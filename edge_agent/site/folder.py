@@ -28,8 +28,9 @@ _OWN_FILES = (
     "status.json",
     "outbox.db*",
     "agent.lock",
+    "commands.ledger",
 )
-_OWN_FOLDERS = ("incidents", "format-1", "models")
+_OWN_FOLDERS = ("incidents", "format-1", "models", "evidence", "history")
 _DISK_FAULTS = (errno.EROFS, errno.ENOSPC, errno.EDQUOT, errno.EIO)
 
 
@@ -56,6 +57,7 @@ class StateFolder:
         self.database, self.backup = path / "site.db", path / "site.backup.db"
         self.model, self.previous_model = path / "model", path / "model.previous"
         self.status, self.outbox, self._lock = path / "status.json", path / "outbox.db", path / "agent.lock"
+        self.ledger, self.evidence, self.history = path / "commands.ledger", path / "evidence", path / "history"
 
     @property
     def has_profile(self) -> bool:

@@ -16,7 +16,7 @@ from edge_agent.incidents.incident import Incident
 from edge_agent.site.folder import StateFolder
 from edge_agent.store import format_1
 from edge_agent.store.codec import Profile, incident_of, json_in, parts_of, plain_incident, profile_of, sealed_json
-from edge_agent.store.database import DAMAGE, reading, writing
+from edge_agent.store.database import DAMAGE, reading, unseal, writing
 from edge_agent.store.decisions import Decision
 
 log = logging.getLogger(__name__)
@@ -82,6 +82,16 @@ class Store:
         with suppress(FileNotFoundError), reading(self._checked(self.state.database)) as connection:
             return Transaction(connection).decisions()
         return []
+
+    def is_profile_intact(self) -> bool:
+        """Without the memory that loading it would take, as a running agent may be the one who asks."""
+        try:
+            with reading(self.state.database) as connection:
+                for (content,) in connection.execute("SELECT content FROM parts WHERE generation = 'current'"):
+                    unseal(content)
+        except DAMAGE:
+            return False
+        return True
 
     @contextmanager
     def changing(self) -> Iterator[Transaction]:
