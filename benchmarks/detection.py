@@ -15,7 +15,7 @@ import numpy as np
 from sklearn.metrics import matthews_corrcoef, roc_auc_score
 
 from benchmarks.measure import print_table
-from edge_agent.capture.files import read_flows
+from edge_agent.capture.files import Traffic, stream_traffic
 from edge_agent.engine import Engine, Policy
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.flows.record import joined
@@ -31,49 +31,64 @@ CONTAMINATION = 0.05
 LEAD_IN_SECONDS = 7200
 
 
+def _read(path: Path) -> Traffic:
+    return Traffic(*map(joined, zip(*stream_traffic(path), strict=True)))
+
+
+def _shifted(traffic: Traffic, seconds: float) -> Traffic:
+    flows, operations = joined([traffic.flows]), joined([traffic.operations])
+    for times in (flows["start"], flows["end"], flows["emitted"], operations["time"]):
+        times += seconds
+    return Traffic(flows, operations)
+
+
 @dataclass(frozen=True)
 class Recorded:
-    normal: np.ndarray
-    tests: dict[str, tuple[np.ndarray, np.ndarray]]  # flows and their labels
+    normal: Traffic
+    tests: dict[str, tuple[Traffic, np.ndarray]]  # with each flow's label
 
     @classmethod
     def read(cls, folder: Path) -> "Recorded":
         tests = {}
         for path in sorted(folder.glob("test-*")):
             if not path.name.endswith(".truth.csv"):
-                flows, truth = read_flows(path), truth_of(path)
+                test, truth = _read(path), truth_of(path)
                 name = f"{folder.name}/{path.name.split('.')[0]}"
-                tests[name] = flows, labels_of(flows, truth) if truth.exists() else np.full(len(flows), "")
-        return cls(read_flows(next(folder.glob("normal.*"))), tests)
+                tests[name] = test, labels_of(test.flows, truth) if truth.exists() else np.full(len(test.flows), "")
+        return cls(_read(next(folder.glob("normal.*"))), tests)
 
     @property
-    def briefly(self) -> np.ndarray:
-        return self.normal[: max(len(self.normal) // 4, 100)]
+    def briefly(self) -> Traffic:
+        flows, operations = self.normal
+        flows = flows[: max(len(flows) // 4, 100)]
+        return Traffic(flows, operations[operations["time"] < flows["emitted"][-1]])
 
-    def led_in(self, flows: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """A test, after the normal traffic, which is repeated until it has lasted two hours."""
-        span = float(np.ptp(self.normal["emitted"])) + 1
-        laps = [joined([self.normal]) for _ in range(math.ceil(LEAD_IN_SECONDS / span))]
-        for number, lap in enumerate(reversed(laps)):
-            shift = math.floor(flows["emitted"][0] - 1 - lap["emitted"][-1] - number * span)
-            for name in ("start", "end", "emitted"):
-                lap[name] += shift
-        return joined([*laps, flows]), np.concatenate([np.full(len(laps) * len(self.normal), ""), labels])
+    def lead_in(self, test: Traffic) -> list[Traffic]:
+        """The normal traffic, moved to just before a test and repeated until it has lasted two hours."""
+        seconds = self.normal.flows["emitted"]
+        span, first = float(np.ptp(seconds)) + 1, test.flows["start" if len(test.operations) else "emitted"].min()
+        laps = reversed(range(math.ceil(LEAD_IN_SECONDS / span)))
+        return [_shifted(self.normal, math.floor(first - 1 - seconds[-1] - lap * span)) for lap in laps]
 
-    def contaminated(self, is_scattered: bool) -> np.ndarray:
+    def contaminated(self, is_scattered: bool) -> Traffic:
         """The normal flows, with as many flows from each of the site's own attacks, as far as it has them."""
-        rng, parts = np.random.default_rng(0), [self.normal]
-        attacks = [flows[labels == name] for flows, labels in self.tests.values() for name in _attacks(labels)]
+        rng, normal = np.random.default_rng(0), self.normal.flows
+        parts = [normal]
+        attacks = [test.flows[labels == name] for test, labels in self.tests.values() for name in _attacks(labels)]
         for flows in attacks:
-            count = min(int(len(self.normal) * CONTAMINATION / (1 - CONTAMINATION) / len(attacks)), len(flows))
+            count = min(int(len(normal) * CONTAMINATION / (1 - CONTAMINATION) / len(attacks)), len(flows))
             flows = joined([rng.permutation(flows)[:count] if is_scattered else flows[:count]])
-            times = rng.choice(self.normal["emitted"], count)
+            times = rng.choice(normal["emitted"], count)
             shift = times - flows["emitted"] if is_scattered else times[0] - flows["emitted"][0]
             for name in ("start", "end", "emitted"):
                 flows[name] += shift
             parts.append(flows)
         flows = joined(parts)
-        return flows.take(np.argsort(flows["emitted"], kind="stable")) if attacks else self.normal
+        return (
+            self.normal._replace(flows=flows.take(np.argsort(flows["emitted"], kind="stable")))
+            if attacks
+            else self.normal
+        )
 
 
 def _attacks(labels: np.ndarray) -> list[str]:
@@ -86,17 +101,18 @@ def judge(detector: Detector, profile: Site | None, site: Recorded, policy: Poli
     With no profile the agent teaches itself, from the normal traffic that is put before each test.
     """
     missed, true_alerts, false_alerts, results = [], 0, 0, []
-    for name, test in site.tests.items():
-        flows, labels = test if profile else site.led_in(*test)
-        steps = list(analysed(Engine(detector, policy, copy.deepcopy(profile or Site())), [flows]))
+    for name, (test, own_labels) in site.tests.items():
+        before = [] if profile else site.lead_in(test)
+        labels = np.concatenate([np.full(len(before) * len(site.normal.flows), ""), own_labels])
+        steps = list(analysed(Engine(detector, policy, copy.deepcopy(profile or Site())), [*before, test]))
         scores, cases = (np.concatenate([getattr(step, part) for step in steps]) for part in ("scores", "cases"))
-        is_flagged = np.zeros(len(flows), bool)
+        is_flagged = np.zeros(len(labels), bool)
         caught: set[str] = set()
         for incident in {
             int(alert["incident"]["id"], 16) for step in steps for alert in step.events if "incident" in alert
         }:
             is_flagged |= (members := cases == incident)
-            if (labels[members] == "").mean() > 0.5:
+            if not members.any() or (labels[members] == "").mean() > 0.5:
                 false_alerts += 1
             elif found := _attacks(labels[members]):
                 true_alerts, caught = true_alerts + 1, caught | set(found)
@@ -126,7 +142,7 @@ def _row(name: str, sites: list[dict]) -> list[object]:
 
 
 def _variants(detector: Detector, policy: Policy) -> Iterator[tuple[str, Callable[[Recorded], dict]]]:
-    def after(flows: np.ndarray, site: Recorded, used: Detector = detector, windows: int = WINDOWS) -> dict:
+    def after(flows: Traffic, site: Recorded, used: Detector = detector, windows: int = WINDOWS) -> dict:
         chosen = replace(policy, schedule=Schedule(windows))
         return judge(used, calibrated(used, [flows], windows), site, chosen)
 

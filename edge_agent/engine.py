@@ -1,14 +1,17 @@
 """Traffic in, events out. It does no I/O and is handed the time, so a file and a live link give the same events."""
 
+import heapq
 import logging
 import math
-from collections.abc import Iterable, Iterator, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Sequence, Set
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Literal, NamedTuple
 
 import numpy as np
 
 from calibration.score import SUSPECT
+from edge_agent.detectors.carriers import Carriers
 from edge_agent.detectors.creep import Creep, record_rises
 from edge_agent.detectors.flows import FlowDetector
 from edge_agent.errors import UserError
@@ -23,10 +26,13 @@ from edge_agent.incidents.incident import Incident
 from edge_agent.incidents.mute import Rule, muted
 from edge_agent.incidents.tracker import EXCUSED, Tracker
 from edge_agent.inference.scorer import Detector, Scorer
+from edge_agent.inside import Found, Inside
 from edge_agent.inventory.events import device_events
+from edge_agent.inventory.names import learn_names, topics_of
 from edge_agent.inventory.networks import Network
+from edge_agent.protocols.record import NO_OPERATIONS
 from edge_agent.site.examples import draw_windows, fitted_heads
-from edge_agent.site.learning import learn, quarantine, vacancies
+from edge_agent.site.learning import forget, learn, looks_hostile, quarantine, vacancies
 from edge_agent.site.sensitivity import Sensitivity, episodes_of, remembered
 from edge_agent.site.site import MIN_FLOWS, Schedule, Site
 
@@ -66,6 +72,7 @@ class Engine:
         self.policy = policy
         self.tracker = Tracker(policy.origin, self._bar, incidents)
         self.activity = Activity(inventory=site.inventory)
+        self._carriers = Carriers()
         self._clock: float | None = None
         self._early: list[tuple[np.ndarray, np.ndarray]] = []  # flows from before the first fit, and their ages
         self.use(detector, site)
@@ -106,10 +113,23 @@ class Engine:
         self._acquainted_at = -math.inf if is_acquainted else math.inf
         self._arm()
 
-    def step(self, seen: np.ndarray, now: float) -> Step:
-        """`seen` comes from `activity.observe`. Flows from before the first fit are judged once it is made."""
-        judged = list(self._judged(seen))
+    def step(
+        self,
+        flows: np.ndarray,
+        now: float,
+        operations: np.ndarray = NO_OPERATIONS,
+        thin: Callable[[np.ndarray], np.ndarray] | None = None,
+    ) -> Step:
+        """`thin` picks the OBSERVATIONs to judge. Flows from before the first fit are judged once it is made."""
+        topics = topics_of(operations)
+        learn_names(self.site.inventory.names, operations, topics)
+        seen = self.activity.observe(flows)
+        judged = list(self._judged(thin(seen) if thin else seen, operations, topics))
         return self._outcome(judged, now, device_events(self.site.inventory, self.policy.origin, self._acquainted_at))
+
+    def step_observed(self, seen: np.ndarray, now: float) -> Step:
+        """For flows that were measured elsewhere, as among others that aren't to be judged."""
+        return self._outcome(list(self._judged(seen, NO_OPERATIONS, topics_of(NO_OPERATIONS))), now, [])
 
     def finish(self, now: float) -> Step:
         """Makes do with the traffic that there was, and ends all incidents."""
@@ -126,8 +146,12 @@ class Engine:
         for incident in passing[:_MOST_LOGGED]:
             log.info("  %s", self.policy.origin.alert(incident, "close", incident.last)["alert"]["signature"])
         list(self._refit({each.id for each in passing}))
-        self.site.habits.keep(self.site.habits.all["count"] > 0)
-        self.site.habits.all["is_pinned"], self.site.is_calibrated = True, True
+        for habits in (self.site.habits, self.site.operations):
+            habits.keep(habits.all["count"] > 0)
+            habits.all["is_pinned"] = True
+        self.site.is_calibrated = True
+        if len(self.site.operations):
+            self.site.operations_since = -math.inf
         return self.site
 
     def _refit(self, refused: Set[int] | None = None) -> Iterator[Judged]:
@@ -135,7 +159,7 @@ class Engine:
         site, before = self.site, self._baseline
         if site.flows < MIN_FLOWS:
             raise UserError(f"calibration needs at least {MIN_FLOWS} flows and got {site.flows}; give it more traffic")
-        wait = 0.0 if self.is_lenient else quarantine(site.age)
+        newest = site.age - quarantine(site.age)
         # What was tolerated as part of the first learning mustn't be reported the moment that ends.
         is_amnesty = self.is_lenient and self.policy.trust == "none" and site.age >= self.policy.schedule.first_seconds
         longest = 0.0 if is_amnesty or refused is not None else quarantine(site.age)
@@ -145,20 +169,23 @@ class Engine:
         waiting = {incident.id for incident in self.tracker.register if refused is None}
         if refused is None:
             refused = {each.id for each in self.tracker.register if each.is_reported and self.policy.trust == "none"}
-        learn(site, refused, waiting, wait, is_wary=not self.is_watching and self.policy.trust != "all")
-        site.habits.forget(site.age, site.fitted_at or 0.0)
+        is_hostile = False if self.is_watching or self.policy.trust == "all" else looks_hostile(site.habits)
+        learn(site.habits, refused, waiting, math.inf if self.is_lenient else newest, is_hostile)
+        learn(site.operations, refused, waiting, newest if self._inside.is_judging else math.inf)
+        forget(site)
         since, site.fitted_at, site.heads = site.age - (site.fitted_at or 0.0), site.age, None
         self._arm(before, since)
         early, self._early = self._early, []
         if early:
             seen, ages = (joined([*column]) for column in zip(*early, strict=True))
-            yield self._judge(seen, ages)
+            yield self._judge(seen, ages, iter(()))
 
     def _arm(self, before: Baseline | None = None, since: float = 0.0) -> None:
         """Builds what judges flows until the next refit."""
         site, schedule = self.site, self.policy.schedule
         self._sensitivity = Sensitivity(site.episodes, site.fitted_at or 0.0, self.policy.false_alerts_per_day)
         self.tracker.suspect = SUSPECT if self.detector.published_threshold else min(SUSPECT, self.threshold / 2)
+        self._inside = Inside(site, schedule, self.policy.mute, self._carriers, self.is_lenient)
         if site.fitted_at is None:
             return
         habits = site.habits.all
@@ -174,6 +201,7 @@ class Engine:
             )
         self._scorer = Scorer(self.detector, baseline, site.heads if schedule.windows else self.detector.heads)
         self._creep = Creep(habits, baseline)
+        self._is_settled = site.fitted_at >= schedule.refine_seconds or site.is_calibrated
 
     def _bar(self, finding: Finding) -> float:
         if self.policy.trust == "all" or (self.is_lenient and not finding.is_blatant):
@@ -182,7 +210,7 @@ class Engine:
             return SUSPECT
         return self._sensitivity.bar(finding.subject, finding.kind.family)
 
-    def _judged(self, seen: np.ndarray) -> Iterator[Judged]:
+    def _judged(self, seen: np.ndarray, operations: np.ndarray, topics: np.ndarray) -> Iterator[Judged]:
         site = self.site
         while len(seen):
             seconds = seen["flow"]["emitted"][:_FLOWS_AT_ONCE]
@@ -193,28 +221,43 @@ class Engine:
                 self._acquainted_at = seconds[np.searchsorted(ages, self.policy.schedule.first_seconds)]
             part, seen = seen[: len(ages)], seen[len(ages) :]
             site.age, site.flows, self._clock = float(ages[-1]), site.flows + len(part), float(seconds[len(ages) - 1])
+            before = (
+                int(np.searchsorted(np.maximum.accumulate(operations["time"]), self._clock))
+                if len(seen) or is_due
+                else len(operations)
+            )
+            inside = self._inside.found(operations[:before], topics[:before], self._clock)
+            operations, topics = operations[before:], topics[before:]
             if self.is_watching:
-                judged = self._judge(part, ages)
+                judged = self._judge(part, ages, inside)
                 tally(site.habits, part, ages, cases=judged[2])
                 yield judged
             else:
+                self._track(inside)
                 tally(site.habits, part, ages)
                 self._early.append((part, ages))
             if is_due:
                 yield from self._refit()
+        if len(operations):
+            self._track(self._inside.found(operations, topics, self._clock or float(operations["time"][0])))
 
-    def _judge(self, seen: np.ndarray, ages: np.ndarray) -> Judged:
+    def _track(self, *streams: Iterable[Found]) -> None:
+        for finding, mark in heapq.merge(*streams, key=lambda found: found[0].time):
+            mark(self.tracker.add(finding))
+
+    def _judge(self, seen: np.ndarray, ages: np.ndarray, inside: Iterator[Found]) -> Judged:
         assert self._baseline
         site, scored = self.site, self._scorer.score(seen)
         is_muted, cases = muted(self.policy.mute, seen["flow"]), np.zeros(len(seen), np.uint64)
         cases[is_muted & (scored.scores > SUSPECT)] = EXCUSED  # not learned, so lifting the rule brings the alert back
-        is_settled = (site.fitted_at or 0.0) >= self.policy.schedule.refine_seconds or site.is_calibrated
-        known = self._baseline, site.inventory, self._creep, vacancies(site), is_settled
+        known = self._baseline, site.inventory, self._creep, vacancies(site), self._is_settled
         detector = FlowDetector(*known, self.tracker.suspect, self.tracker.register.subjects)
-        for finding, rows in detector.findings(scored, is_muted):
-            cases[rows] = self.tracker.add(finding)
+        self._track(
+            inside, ((finding, partial(cases.put, rows)) for finding, rows in detector.findings(scored, is_muted))
+        )
         is_normal = scored.features["new_channel"] == 0
         draw_windows(site, scored, ages, is_normal, self.policy.schedule.windows)
+        self._carriers.mark(seen["flow"], scored.scores, cases)
         return seen, scored.scores, cases
 
     def _outcome(self, judged: list[Judged], now: float, events: list[Event]) -> Step:

@@ -1,11 +1,13 @@
 """Recorded traffic through the engine: to a calibrated site, or to events and scores."""
 
 import tempfile
-from collections.abc import Generator, Iterable, Sequence
+from collections import deque
+from collections.abc import Generator, Iterable, Iterator, Sequence
 from typing import BinaryIO
 
 import numpy as np
 
+from edge_agent.capture.files import Traffic
 from edge_agent.engine import Engine, Policy, Step
 from edge_agent.errors import UserError
 from edge_agent.features.activity import flows_of
@@ -16,14 +18,22 @@ from edge_agent.inference.scorer import Detector
 from edge_agent.inventory.networks import Network
 from edge_agent.site.site import MIN_FLOWS, WINDOWS, Schedule, Site
 
+Batches = Iterable[Traffic | np.ndarray]  # an array is flow records alone
 
-def analysed(engine: Engine, batches: Iterable[np.ndarray]) -> Generator[Step, None, None]:
-    """`batches` holds flow records."""
+
+def _steps(engine: Engine, batches: Batches) -> Iterator[tuple[Step, float]]:
+    now = 0.0
+    for batch in batches:
+        flows, operations = batch if isinstance(batch, Traffic) else Traffic(batch)
+        now = float(flows["emitted"][-1]) if len(flows) else now
+        yield engine.step(flows, now, operations), now
+
+
+def analysed(engine: Engine, batches: Batches) -> Generator[Step, None, None]:
     now, damage = 0.0, None
     try:
-        for flows in batches:
-            now = float(flows["emitted"][-1])
-            yield engine.step(engine.activity.observe(flows), now)
+        for step, now in _steps(engine, batches):  # noqa: B007 - the last `now` ends the incidents
+            yield step
     except UserError as error:  # report what came before the damage first
         damage = error
     if not damage or engine.is_watching or engine.site.flows >= MIN_FLOWS:
@@ -34,22 +44,21 @@ def analysed(engine: Engine, batches: Iterable[np.ndarray]) -> Generator[Step, N
 
 def calibrated(
     detector: Detector,
-    batches: Iterable[np.ndarray],
+    batches: Batches,
     windows: int = WINDOWS,
     is_vetted: bool = False,
     home: Sequence[Network] = (),
 ) -> Site:
     """A site whose habits are these flows. Unless they are vetted, blatant attacks that came and went are left out."""
     engine = Engine(detector, calibration_policy(Schedule(windows), is_vetted, home), Site())
-    for flows in filter(len, batches):
-        engine.step(engine.activity.observe(flows), float(flows["emitted"][-1]))
+    deque(_steps(engine, batches), 0)
     return engine.calibrate()
 
 
-def attack_free(detector: Detector, batches: Iterable[np.ndarray]) -> np.ndarray:
+def attack_free(detector: Detector, batches: Batches) -> np.ndarray:
     """The OBSERVATIONs that a calibration would learn from."""
     engine = Engine(detector, calibration_policy(Schedule(), is_vetted=False), Site())
-    steps = list(analysed(engine, filter(len, batches)))
+    steps = list(analysed(engine, batches))
     seen, cases = (joined([getattr(step, name) for step in steps]) for name in ("seen", "cases"))
     is_kept = ~np.isin(cases, np.array([incident.id for incident in engine.passing_attacks], np.uint64))
     return seen.compress(is_kept) if is_kept.sum() >= MIN_FLOWS else seen

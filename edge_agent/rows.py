@@ -34,6 +34,12 @@ class Rows:
         _find_each(self.table[0]["key"], self.table[1], np.ascontiguousarray(keys, np.uint64), places)
         return places
 
+    def place(self, keys: np.ndarray) -> np.ndarray:
+        """Each key's row, which is added if need be. The caller has made sure that there is room."""
+        places = np.empty(len(keys), np.int64)
+        _place_each(self.table[0]["key"], self.table[1], np.ascontiguousarray(keys, np.uint64), places)
+        return places
+
     def fill(self, parts: Iterable[np.ndarray]) -> None:
         """Replaces all rows."""
         count = 0
@@ -78,10 +84,14 @@ def find(table: Table, key: np.uint64) -> int:
 @inlined
 def place(table: Table, key: np.uint64) -> int:
     """The key's row, which is all zeros if it is new. The caller has made sure that there is room."""
-    rows, index = table
-    slot = _slot(rows["key"], index, key)
+    return _place(table[0]["key"], table[1], key)
+
+
+@inlined
+def _place(keys: np.ndarray, index: np.ndarray, key: np.uint64) -> int:
+    slot = _slot(keys, index, key)
     if not index[slot]:
-        rows[index[0]]["key"] = key
+        keys[index[0]] = key
         index[0] += 1
         index[slot] = index[0]
     return signed(index[slot]) - 1
@@ -91,6 +101,12 @@ def place(table: Table, key: np.uint64) -> int:
 def _find_each(keys: np.ndarray, index: np.ndarray, wanted: np.ndarray, places: np.ndarray) -> None:
     for number in range(len(wanted)):
         places[number] = index[_slot(keys, index, wanted[number])] - 1
+
+
+@kernel
+def _place_each(keys: np.ndarray, index: np.ndarray, wanted: np.ndarray, places: np.ndarray) -> None:
+    for number in range(len(wanted)):
+        places[number] = _place(keys, index, wanted[number])
 
 
 @kernel

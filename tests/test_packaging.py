@@ -49,7 +49,7 @@ def test_a_wheel_runs_the_demo_in_a_new_environment_without_torch(tmp_path):
     assert "torch" not in run("venv/bin/pip", "list")
     alerts = [json.loads(line) for line in run("venv/bin/edge-agent", "demo").splitlines()]
     subjects = {alert["incident"]["id"]: alert["incident"]["subject"]["address"] for alert in alerts}
-    assert sorted(subjects.values()) == ["192.168.77.10", "192.168.77.50"]
+    assert sorted(subjects.values()) == ["192.168.77.10", "192.168.77.30", "192.168.77.50"]
     refused = subprocess.run(
         [tmp_path / "venv/bin/edge-train", "fit", ".", "--output", "m.pt"], capture_output=True, text=True
     )

@@ -91,7 +91,7 @@ def in_pieces(*parts, pieces=1):
 def feed(engine, *parts):
     """The events of some more traffic."""
     traffic = merged(*parts)
-    return engine.step(engine.activity.observe(traffic), traffic["emitted"][-1]).events
+    return engine.step(traffic, traffic["emitted"][-1]).events
 
 
 def run(*parts, site=None, pieces=1, **policy):

@@ -76,7 +76,7 @@ class Outcome:
         self.flows += len(flows)
         self._ends |= {names[label]: flows["emitted"][labels == label][-1] - START for label in np.unique(labels)}
         for hour in np.split(flows, np.flatnonzero(np.diff(flows["emitted"] // HOUR)) + 1):
-            step = engine.step(engine.activity.observe(hour), float(hour["emitted"][-1]))
+            step = engine.step(hour, float(hour["emitted"][-1]))
             rows = np.flatnonzero(step.cases)
             causes = labels[by_start[np.searchsorted(starts, step.seen["flow"]["start"][rows])]]
             for (number, label), count in Counter(zip(step.cases[rows].tolist(), causes.tolist(), strict=True)).items():

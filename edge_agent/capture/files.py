@@ -1,7 +1,9 @@
 """Captures and Zeek logs, one or many, as one stream of frames or of flow records in time order."""
 
 import logging
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,10 +13,11 @@ from edge_agent.capture.merge import NO_DATA, Batch, Stream, merged
 from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
+from edge_agent.protocols.record import NO_OPERATIONS
 
 log = logging.getLogger(__name__)
 
-BATCH_FLOWS = 8192
+BATCH_FLOWS, BATCH_OPERATIONS = 8192, 32_768
 
 
 def stream_frames(paths: Paths) -> Iterator[tuple[np.ndarray, np.ndarray]]:
@@ -26,15 +29,48 @@ def stream_frames(paths: Paths) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     inputs.raise_errors()
 
 
+class Traffic(NamedTuple):
+    """What a source yields: flow records up to a whole second, and the operations before that second."""
+
+    flows: np.ndarray
+    operations: np.ndarray = NO_OPERATIONS
+
+
+def stream_traffic(paths: Paths) -> Iterator[Traffic]:
+    """Of files and folders, or of standard input for "-". Zeek's logs have no operations."""
+    waiting: deque[np.ndarray] = deque()
+    for flows in _flows(Inputs(paths), waiting):
+        yield Traffic(flows, _taken(waiting, flows["emitted"][-1]))
+    if waiting:
+        yield Traffic(np.zeros(0, FLOW), _taken(waiting, np.inf))
+
+
 def stream_flows(paths: Paths) -> Iterator[np.ndarray]:
-    """The records of files and folders, or of standard input for "-", in batches that end on a whole second."""
-    inputs = Inputs(paths)
+    """The flow records alone, which spares parsing."""
+    return _flows(Inputs(paths), None)
+
+
+def _flows(inputs: Inputs, operations: deque[np.ndarray] | None) -> Iterator[np.ndarray]:
+    def is_due(count: int) -> bool:
+        is_live = inputs.is_piped and count > 0
+        return is_live or count >= BATCH_FLOWS or sum(map(len, operations or ())) >= BATCH_OPERATIONS
+
     streams = list(inputs.logs)
     if inputs.captures:
-        streams.append(Stream(-np.inf, lambda: ((NO_DATA, flows) for flows in _capture_records(inputs))))
-    records = (flows for _, flows in merged(streams, "emitted"))
-    yield from _in_whole_seconds(records, 1 if inputs.is_piped else BATCH_FLOWS)  # a pipe may be live
+        streams.append(Stream(-np.inf, lambda: ((NO_DATA, flows) for flows in _capture_records(inputs, operations))))
+    yield from _in_whole_seconds((flows for _, flows in merged(streams, "emitted")), is_due)
     inputs.raise_errors()
+
+
+def _taken(waiting: deque[np.ndarray], until: float) -> np.ndarray:
+    """Those before a time, and as many more as keep a capture whose clock stands still from piling them up."""
+    parts = [NO_OPERATIONS]
+    while waiting and (waiting[0]["time"][-1] < until or sum(map(len, waiting)) > 8 * BATCH_OPERATIONS):
+        parts.append(waiting.popleft())
+    if waiting and (count := int(np.argmax(waiting[0]["time"] >= until))):
+        parts.append(waiting[0][:count])
+        waiting[0] = waiting[0][count:]
+    return joined(parts)
 
 
 def read_flows(paths: Paths) -> np.ndarray:
@@ -47,11 +83,17 @@ def _frames(inputs: Inputs) -> Iterator[Batch]:
             yield data, frames[start : start + BATCH]
 
 
-def _capture_records(inputs: Inputs) -> Iterator[np.ndarray]:
+def _capture_records(inputs: Inputs, operations: deque[np.ndarray] | None) -> Iterator[np.ndarray]:
     """One decoder and one table serve all captures, so a conversation may span them."""
     decoder, table = Decoder(), FlowTable()
+    if operations is not None:
+        from edge_agent.protocols.dissector import Dissector
+
+        dissector = Dissector()
     for data, frames in _frames(inputs):
         packets = decoder.decode(data, frames)
+        if operations is not None and len(found := dissector.parse(data, packets)):
+            operations.append(found)
         yield from table.add(packets)
     yield from table.flush()
     _report_unread(decoder, inputs)
@@ -69,13 +111,13 @@ def _report_unread(decoder: Decoder, inputs: Inputs) -> None:
             log.warning("%s: %d of %d packets %s: %s", inputs.name, total, decoder.frames, fate, causes)
 
 
-def _in_whole_seconds(records: Iterator[np.ndarray], least: int) -> Iterator[np.ndarray]:
+def _in_whole_seconds(records: Iterator[np.ndarray], is_due: Callable[[int], bool]) -> Iterator[np.ndarray]:
     """A second is split only if it fills several batches."""
     held, count = [np.zeros(0, FLOW)], 0
     for part in (flows[at : at + BATCH_FLOWS] for flows in records for at in range(0, len(flows), BATCH_FLOWS)):
         held.append(part)
         count += len(part)
-        if count >= least:
+        if is_due(count):
             flows = joined(held)
             earlier = np.flatnonzero(flows["emitted"] != flows["emitted"][-1:])
             cut = count if count >= 4 * BATCH_FLOWS and not len(earlier) else earlier[-1] + 1 if len(earlier) else 0

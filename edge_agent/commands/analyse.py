@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import sys
 from contextlib import ExitStack
 from pathlib import Path
 from typing import Any
@@ -62,13 +63,13 @@ def agent(**given: Any) -> None:
 
 
 def _analyse(given: Given) -> None:
-    from edge_agent.capture.files import stream_flows
+    from edge_agent.capture.files import stream_traffic
     from edge_agent.offline import analysed, write_scores
 
     policy = policy_of(given)
     # A broker in the gateway's config file isn't meant for a file named on the command line.
     broker = broker_of(given) if rank("mqtt") <= rank("read") else None
-    batches = started(stream_flows(given["read"]))
+    batches = started(stream_traffic(given["read"]))
     engine = engine_of(given, policy)
     steps, count, incidents = analysed(engine, batches), 0, 0
     with ExitStack() as stack:
@@ -102,14 +103,14 @@ def calibrate(more_files: tuple[Path, ...], **given: Any) -> None:
     state, is_offline = StateFolder(given["state"]), more_files or reads_file()
     detector, home = detector_of(given), home_of(given)
     if is_offline:
-        from edge_agent.capture.files import stream_flows
+        from edge_agent.capture.files import stream_traffic
         from edge_agent.capture.inputs import files_in
         from edge_agent.offline import calibrated
 
         paths = [*(given["read"] if rank("read") == 0 or not more_files else ()), *more_files]
         files_in(paths)  # a wrong name fails before the state folder is made
         state.create()
-        site = calibrated(detector, stream_flows(paths), given["windows"], given["vetted"], home)
+        site = calibrated(detector, stream_traffic(paths), given["windows"], given["vetted"], home)
     else:
         from edge_agent.live.service import calibrate_live
         from edge_agent.live.tap import Tap
@@ -144,19 +145,21 @@ def flows(read: tuple[Path, ...], output: Path | None) -> None:
 @click.command()
 def demo() -> None:
     """Calibrate and detect on a small packaged capture. Needs neither root nor a broker."""
-    from edge_agent.capture.files import stream_flows
+    from edge_agent.capture.files import stream_traffic
     from edge_agent.engine import Engine, Policy
     from edge_agent.incidents.alerts import Origin
     from edge_agent.inference.backends import load_detector
     from edge_agent.offline import analysed, calibrated
 
     detector = load_detector(PACKAGED_MODEL)
-    site = calibrated(detector, stream_flows(DEMO / "normal.pcap.gz"))
+    site = calibrated(detector, stream_traffic(DEMO / "normal.pcap.gz"))
     log.info("Calibrated on %d normal flows of a small plant: MQTT, Modbus and DNS.", site.flows)
-    log.info("Now reading more of its traffic, with a port scan and a flood from forged sources in it.")
+    log.info("Now reading more of its traffic, with a port scan, a forged flood and a write to a controller in it.")
     incidents: dict[str, str] = {}
-    for step in analysed(Engine(detector, Policy(Origin("demo")), site), stream_flows(DEMO / "attacks.pcap.gz")):
-        print_events(step.events)
+    traffic = stream_traffic([DEMO / "attacks.pcap.gz", DEMO / "write.pcap.gz"])
+    for step in analysed(Engine(detector, Policy(Origin("demo")), site), traffic):
+        if not sys.stdout.isatty():  # a person gets the sentences below, and a pipe the events
+            print_events(step.events)
         incidents |= {each["incident"]["id"]: each["alert"]["signature"] for each in step.events if "incident" in each}
     log.info("Found %d incidents:", len(incidents))
     for sentence in incidents.values():

@@ -75,34 +75,44 @@ class FlowDetector:
         ends = np.r_[starts[1:], len(order)]
         top = order[ends - 1]
         sizes = np.maximum.reduceat(seen["measures"][order][:, SIZES], starts) * ~_IS_SPREAD[numbers[top], None]
-        columns = [
-            flows["emitted"][top],
-            np.minimum.reduceat(flows["start"][order], starts),
-            np.maximum.reduceat(flows["end"][order], starts),
-            ends - starts,
-            *(column[top] for column in (strengths, numbers, subjects, peers, seen["service"], behaviours)),
-            _alternatives(conduct, top, _IS_CLAIM[numbers[top]]),
-            sizes,
-            conduct.has("new_channel")[top],
-            np.logical_or.reduceat(is_blatant[order], starts),
-            *(column[top] for column in (conduct.is_probe, conduct.is_upkeep, conduct.has("new_device"))),
-            (conduct.has("odd_new_sources") & (np.minimum(flows["src_packets"], flows["dest_packets"]) == 0))[top],
-            *(seen[end]["is_outside"][top] for end in ("src", "dest")),
-        ]
+        is_alone = np.minimum(flows["src_packets"], flows["dest_packets"]) == 0
+        columns = {
+            "time": flows["emitted"][top],
+            "start": np.minimum.reduceat(flows["start"][order], starts),
+            "end": np.maximum.reduceat(flows["end"][order], starts),
+            "flows": ends - starts,
+            "strength": strengths[top],
+            "subject": subjects[top],
+            "peer": peers[top],
+            "service": seen["service"][top],
+            "behaviour": behaviours[top],
+            "is_first": conduct.has("new_channel")[top],
+            "is_outbound": seen["dest"]["is_outside"][top],
+            "is_inbound": seen["src"]["is_outside"][top],
+            "within": _alternatives(conduct, top, _IS_CLAIM[numbers[top]]),
+            "size": sizes,
+            "is_blatant": np.logical_or.reduceat(is_blatant[order], starts),
+            "is_probe": conduct.is_probe[top],
+            "is_upkeep": conduct.is_upkeep[top],
+            "is_stranger": conduct.has("new_device")[top],
+            "is_one_of_many": (conduct.has("odd_new_sources") & is_alone)[top],
+        }
         hosts = np.where(_IS_CROWD[numbers], seen["src"]["device"], seen["dest"]["device"])[order]
         ports = np.where(np.isin(flows["proto"], (TCP, UDP, SCTP)), flows["dest_port"].astype(int), -1)[order]
-        is_counted = (conduct.is_probe | _IS_SPREAD[numbers])[top]
+        counted = np.minimum(ends, starts + MOST_COUNTED * (conduct.is_probe | _IS_SPREAD[numbers])[top])
         turns = np.lexsort((-strengths[top], -_RANKS[numbers[top]], conduct.is_upkeep[top], ticks[top]))
-        extras = (starts, ends, conduct.rows[top], is_counted)
-        for *fields, start, end, row, counts in zip(
-            *(each[turns].tolist() for each in (*columns, *extras)), strict=True
-        ):
-            fields[5] = kind = kinds.KINDS[fields[5]]
-            fields[10] = [key for key in fields[10] if key]
-            counted = slice(start, min(end, start + MOST_COUNTED) if counts else start)
-            its_ports = [port for port in ports[counted].tolist() if port >= 0]
-            account = cache(partial(self._account, conduct.scored, row, kind))
-            yield Finding._make((*fields, hosts[counted].tolist(), its_ports, account)), conduct.rows[order[start:end]]
+        per_turn = (
+            each[turns].tolist() for each in (numbers[top], conduct.rows[top], starts, counted, ends, *columns.values())
+        )
+        for number, row, start, last_counted, end, *values in zip(*per_turn, strict=True):
+            finding = Finding(
+                kind=kinds.KINDS[number],
+                account=cache(partial(self._account, conduct.scored, row, kinds.KINDS[number])),
+                hosts=hosts[start:last_counted].tolist(),
+                ports=[port for port in ports[start:last_counted].tolist() if port >= 0],
+                **dict(zip(columns, values, strict=True)),
+            )
+            yield finding, conduct.rows[order[start:end]]
 
     def _account(self, scored: Scored, row: int, kind: kinds.Kind) -> Account:
         one, features = scored.seen[row], scored.features

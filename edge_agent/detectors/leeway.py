@@ -4,13 +4,13 @@ import numpy as np
 
 from edge_agent.detectors.conduct import Conduct
 from edge_agent.features.keys import KeySet
-from edge_agent.features.services import hashed
+from edge_agent.features.services import hashed, is_private
 from edge_agent.flows.record import UDP
 from edge_agent.incidents import kinds
 
 _LIKE_DEVICES = 3
 _AMPLE = 20.0
-_APPLIANCE_SERVERS = 8  # web servers a day; a device that turns to more has a person at it
+APPLIANCE_SERVERS = 8  # web servers a day; a device that turns to more has a person at it
 _MOST_FOR_BROWSING = 12.0
 _SLIGHT = 4.0
 _PLAIN_BYTES = 130
@@ -43,11 +43,12 @@ def _browsing(conduct: Conduct) -> np.ndarray:
     """Where a person sits, new servers and any amount of fetching are ordinary. Sending data away still isn't."""
     seen, flows = conduct.seen, conduct.seen["flow"]
     servers = np.maximum(seen["web_servers"], conduct.scored.features.web_servers[conduct.rows])
-    leeway = np.minimum(servers / _APPLIANCE_SERVERS, _MOST_FOR_BROWSING)
+    leeway = np.minimum(servers / APPLIANCE_SERVERS, _MOST_FOR_BROWSING)
     is_upload = conduct.reaches("byte_trend", 1e6) & (flows["src_bytes"] > 4 * flows["dest_bytes"])
     is_look_up = _is_plain_upkeep(conduct) & (flows["proto"] == UDP)
     is_look_up &= seen["failed"] | (conduct.amount("flow_trend") < _FEW_FLOWS + _LOOK_UPS_A_FLOW * seen["web_flows"])
-    is_outward = seen["dest"]["is_outside"] & ~conduct.has("upkeep") & ~is_upload
+    is_public = seen["dest"]["is_outside"] | (conduct.has("web") & ~is_private(flows["dest_hi"], flows["dest_lo"]))
+    is_outward = is_public & ~conduct.has("upkeep") & ~is_upload
     return np.where(is_look_up | (is_outward & conduct.has("web")), leeway, np.sqrt(leeway) * is_outward)
 
 

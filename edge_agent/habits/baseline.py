@@ -127,13 +127,20 @@ class Baseline:
     def features(self, seen: np.ndarray) -> Features:
         flows, measures = seen["flow"], seen["measures"]
         keys = _Keys(seen["src"]["device"], seen["dest"]["device"], seen["service"], self._roaming)
+        is_new_channel = self._channels.find(keys.channel) < 0
+        # A server that was learned by its address is the same once its name has been overheard.
+        rows = np.flatnonzero(is_new_channel & seen["dest"]["is_outside"])
+        addresses = hashed(flows["dest_hi"][rows], flows["dest_lo"][rows])
+        if (is_known := self._channels.find(hashed(keys.use[rows], addresses)) >= 0).any():
+            peers = keys.peer.copy()
+            peers[rows[is_known]], is_new_channel[rows[is_known]] = addresses[is_known], False
+            keys = _Keys(keys.source, peers, seen["service"], self._roaming)
         use, service = self._uses.find(keys.use), self._services.find(keys.service)
         device, peer = self._hosts.find(keys.source), self._hosts.find(keys.peer)
         # The closest range known: this device on this service, any device on this service, or the whole site.
         reference = np.where(use >= 0, use, np.where(service >= 0, len(self._uses) + service, -1))
         excess = measures * np.float32(UNIT) - self.high.take(reference, axis=0)
         excess[:, _NEW_SOURCES] *= device < 0  # when the agent starts, the site's own devices all turn up at once
-        is_new_channel = self._channels.find(keys.channel) < 0
         # A known channel is no part of a crowd or a sweep, even if its victim or its own source is in one.
         excess[:, _BYSTANDING] *= is_new_channel[:, None]
         excess /= self._spread.take(reference, axis=0)

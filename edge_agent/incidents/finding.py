@@ -37,16 +37,16 @@ class Finding(NamedTuple):
     peer: int
     service: int
     behaviour: int  # a key for the subject, the peer and the service, of which a scan or a crowd leaves one open
-    within: Sequence[int]  # the keys of other behaviours that it would be part of, if they are known
-    size: Sequence[float]  # logarithms of how much and how often
-    is_first: bool  # not a habit of the site's
-    is_blatant: bool  # no site's ordinary life, so it is reported even while the agent learns
-    is_probe: bool  # carried nothing
-    is_upkeep: bool  # ARP, errors and answers, which come with whatever else two hosts do
-    is_stranger: bool
-    is_one_of_many: bool  # its source turned up among many other new ones
-    is_inbound: bool
-    is_outbound: bool
-    hosts: Sequence[int]  # the far ends, or for a crowd the sources; at most a few thousand
-    ports: Sequence[int]
     account: Callable[[], Account]
+    is_first: bool  # not a habit of the site's
+    is_outbound: bool
+    is_inbound: bool = False
+    within: Sequence[int] = ()  # the keys of other behaviours that it would be part of, if they are known
+    size: Sequence[float] = ()  # logarithms of how much and how often
+    is_blatant: bool = False  # no site's ordinary life, so it is reported even while the agent learns
+    is_probe: bool = False  # carried nothing
+    is_upkeep: bool = False  # ARP, errors and answers, which come with whatever else two hosts do
+    is_stranger: bool = False
+    is_one_of_many: bool = False  # its source turned up among many other new ones
+    hosts: Sequence[int] = ()  # the far ends, or for a crowd the sources; at most a few thousand
+    ports: Sequence[int] = ()

@@ -17,7 +17,7 @@ class Kind:
     @property
     def is_told_by_extent(self) -> bool:
         """Its number of flows is itself news."""
-        return self.rank >= PASSWORD_GUESSING.rank or self.family == "crowd"
+        return self in (*SCANS, PASSWORD_GUESSING, FLOOD) or self.family == "crowd"
 
     @property
     def signature_id(self) -> int:
@@ -38,6 +38,13 @@ KINDS = (
     BORROWED_ADDRESS := Kind(10, "borrowed_address", "claim", 7, 2, ("T0848",)),
     ROGUE_SERVER := Kind(11, "rogue_server", "claim", 8, 1, ("T0830",)),
     ARP_SPOOFING := Kind(12, "arp_spoofing", "claim", 9, 1, ("T0830",)),
+    NEW_DOMAIN := Kind(13, "new_domain", "reach", 2, 3),
+    UNUSUAL_READ := Kind(14, "unusual_read", "operation", 2, 2),
+    REFUSALS := Kind(15, "refusals", "operation", 3, 3),
+    BROKEN_RHYTHM := Kind(16, "broken_rhythm", "rhythm", 2, 2),
+    FOREIGN_TOPIC := Kind(17, "foreign_topic", "operation", 6, 2),
+    UNUSUAL_WRITE := Kind(18, "unusual_write", "operation", 7, 1),
+    CONTROL_COMMAND := Kind(19, "control_command", "operation", 8, 1),
 )
 KIND_NAMED = {kind.name: kind for kind in KINDS}
 SCANS = (HOST_SWEEP, PORT_SCAN)

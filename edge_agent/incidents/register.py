@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from calibration.score import EVIDENCE_SECONDS
 from edge_agent.incidents.finding import Finding
 from edge_agent.incidents.incident import Behaviour, Incident
-from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD, INTERNET_PROBES, PASSWORD_GUESSING, SCANS, UNUSUAL_VOLUME
+from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD, INTERNET_PROBES, SCANS, UNUSUAL_VOLUME
 
 MOST_NAMED = 5  # a subject's further behaviours open another incident, so that each is named
 MOST_BEHAVIOURS = 4096
@@ -101,8 +101,8 @@ class Register:
         return next(filter(None, (rule(finding) for rule in rules)), None)
 
     def _same_channel(self, finding: Finding) -> Incident | None:
-        """What began with knocking, and now carries data."""
-        same = self._linked(("channel", finding.subject, finding.peer, finding.service))
+        """A connection, the knocking before it, and what is asked inside it."""
+        same = self._recent(("channel", finding.subject, finding.peer, finding.service), finding)
         return same if same and same.kind not in SCANS else None
 
     def _routine_probes(self, finding: Finding) -> Incident | None:
@@ -155,7 +155,7 @@ class Register:
         if (earlier := self._linked(link)) is not incident and finding.is_first:
             self._runs[link] = 1 + (self._runs.get(link, 0) if earlier and earlier.state == "open" else 0)
             self._links[link] = incident
-        if finding.is_probe and finding.kind.rank < PASSWORD_GUESSING.rank:
+        if finding.kind not in SCANS:
             self._links["channel", finding.subject, finding.peer, finding.service] = incident
         incident.widened_at = finding.time
         self._links[target] = self._links["subject", finding.subject, finding.kind.family] = incident

@@ -149,7 +149,9 @@ class Tracker:
         was_told = incident.account_weight[:2]
         if not is_routine:
             self.register.widen(incident, finding, finding.account().behaviour)
-        self._count(incident, finding, is_news and incident.is_reported)
+        # What was asked in a connection says more than the connection does.
+        is_lesser = finding.kind.family in ("reach", "volume") and incident.kind.family in ("operation", "rhythm")
+        self._count(incident, finding, is_news and incident.is_reported and not is_lesser)
         if incident.state == "open" and incident.told_flows < incident.flows and not is_routine:
             self._plan(incident, finding.time, is_urgent or incident.account_weight[:2] > was_told)
         return incident.id
@@ -246,7 +248,7 @@ class Tracker:
 
 
 def _exceeds(size: Iterable[float], known: Iterable[float], margin: float) -> bool:
-    return any(new > old + margin for new, old in zip(size, known, strict=True))
+    return any(new > old + margin for new, old in zip(size, known, strict=False))
 
 
 def _raised(weight: tuple[int, int, float]) -> tuple[int, int, float]:

@@ -20,7 +20,7 @@ _STRAGGLER_SECONDS = 120.0  # records from a device's old address can come this 
 _CARRIES_OF_A_ROUTER = 3
 _DHCP_SERVER, _ROUTER_ADVERTISEMENT = 67, 134
 
-Tables = tuple[Table, Table, Table, Table]  # devices, addresses, cards, networks
+Tables = tuple[Table, Table, Table, Table, Table]  # devices, addresses, cards, networks, names
 Sender = tuple[np.uint64, np.uint64, np.uint64, int]  # the halves of an address, a MAC address and a VLAN
 
 # How far an end of a flow shows that it is there.
@@ -46,13 +46,46 @@ def identify(seen: np.ndarray, tables: Tables, chosen: np.ndarray, clocks: np.nd
             if side and one["to_group"]:
                 end["device"] = GROUP
             elif end["is_outside"]:
-                end["device"] = mix(sender[0], sender[1])
+                end["device"] = _outsider(sender, tables[4]) if side else mix(sender[0], sender[1])
             elif proof == _ADDRESSED:
                 end["device"] = _look_up(sender, tables[1])
             else:
                 end["device"], end["claim"] = _meet(sender, proof, tables, clock, changes)
         if flow["src_mac"]:
             _note_duties(flow, tables[2])
+
+
+@inlined
+def ends_of(operation: np.void, tables: Tables, chosen: np.ndarray) -> tuple[np.uint64, np.uint64, bool]:
+    """The devices at an OPERATION's two ends, and whether the second is outside. Nothing is learned from it."""
+    vlan = np.int64(operation["vlan"])
+    source = (operation["src_hi"], operation["src_lo"], operation["src_mac"], vlan)
+    peer = (operation["dest_hi"], operation["dest_lo"], operation["dest_mac"], vlan)
+    if operation["dest_mac"] >> np.uint64(40) & np.uint64(1):
+        return _by_card(source, tables), GROUP, False
+    if operation["dest_lo"] == 0 or home.is_home(peer[0], peer[1], chosen, tables[3]):
+        return _by_card(source, tables), _by_card(peer, tables), False
+    return _by_card(source, tables), _outsider(peer, tables[4]), True
+
+
+@inlined
+def _by_card(sender: Sender, tables: Tables) -> np.uint64:
+    """A request comes before the flow record that would show its device's new address."""
+    hi, lo, mac, _ = sender
+    row = find(tables[2], mac)
+    if row >= 0 and tables[2][0][row]["device"]:
+        card = tables[2][0][row]
+        if lo == 0 or _is_own(card, sender, _SENT, tables[0]):
+            return card["device"]
+    return mix(mac, mac) if lo == 0 and hi == 0 else _look_up(sender, tables[1])
+
+
+@inlined
+def _outsider(sender: Sender, names: Table) -> np.uint64:
+    """A server outside goes by its registered domain, which is steadier than its address."""
+    key = mix(sender[0], sender[1])
+    row = find(names, key)
+    return names[0][row]["domain"] if row >= 0 and names[0][row]["domain"] else key
 
 
 @inlined
@@ -122,7 +155,7 @@ def _look_up(sender: Sender, addresses: Table) -> np.uint64:
 @inlined
 def _meet(sender: Sender, proof: int, tables: Tables, clock: np.void, changes: np.ndarray) -> tuple[np.uint64, int]:
     """The device that sent from this address with this card, and what is wrong with that."""
-    devices, addresses, cards, _ = tables
+    devices, addresses, cards, _, _ = tables
     hi, lo, mac, vlan = sender
     if hi == 0 and (lo == 0 or lo == IPV4_PREFIX):
         return _meet_card(mac, tables, clock, changes), HONEST
@@ -134,7 +167,7 @@ def _meet(sender: Sender, proof: int, tables: Tables, clock: np.void, changes: n
         return cards[0][card_row]["device"], HONEST  # forged or brand new, it comes from that card's device
     address, claim = addresses[0][place(addresses, key)], HONEST
     if address["device"] == 0:
-        address["device"] = key
+        address["device"], address["hi"], address["lo"] = key, hi, lo
     if mac and address["mac"] and mac != address["mac"]:
         if proof == _SENT or (vlan and address["vlan"] and vlan != address["vlan"]):
             return address["device"], HONEST
@@ -169,7 +202,7 @@ def _standing(hi: np.uint64, lo: np.uint64) -> int:
 @inlined
 def _meet_card(mac: np.uint64, tables: Tables, clock: np.void, changes: np.ndarray) -> np.uint64:
     """For a sender with no address: one that asks for a lease, or speaks no IP."""
-    devices, _, cards, _ = tables
+    devices, _, cards, _, _ = tables
     if mac == 0:
         return mix(0, IPV4_PREFIX)
     card = cards[0][place(cards, mac)]
@@ -223,7 +256,7 @@ def _follow_card(card: np.void, address: np.void, sender: Sender, devices: Table
 @inlined
 def _contest(address: np.void, card: np.void, proof: int, tables: Tables, clock: np.void) -> int:
     """Another card uses an address that has an owner. If it may, the address becomes its own."""
-    devices, _, cards, _ = tables
+    devices, _, cards, _, _ = tables
     owner, owners_card = devices[0][place(devices, address["device"])], cards[0][place(cards, address["mac"])]
     mac, is_in_use = card["key"], clock["link"] - address["heard"] < OWNER_SECONDS
     if mac == address["other_mac"] or card["device"] == address["device"] or (card["is_shared"] and proof < _ON_LINK):

@@ -28,6 +28,8 @@ ADDRESS = np.dtype(
     [
         ("key", "u8"),
         ("device", "u8"),
+        ("hi", "u8"),
+        ("lo", "u8"),
         ("mac", "u8"),  # of the card that holds it, or 0
         ("other_mac", "u8"),  # a second card that has carried it from the start, as in a bond or a standby router
         ("heard", "f8"),  # from `mac`, by the link's clock

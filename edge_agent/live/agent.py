@@ -39,6 +39,7 @@ _LOSSES = {
     "kernel_drops": "The kernel dropped {} packets, because the link is faster than this sensor.",
     "evicted_flows": "The flow table was full, so {} records were written early. No packet went uncounted.",
     "skipped_flows": "Overloaded: {} flows weren't scored. Scoring favours the quietest flows and samples the rest.",
+    "skipped_operations": "Overloaded: {} requests inside connections weren't judged. Writes and controls go last.",
     "dropped_habits": "The site has more habits than fit, so the {} least used were forgotten and may alert again.",
     "dropped_devices": "The site has more devices than fit, so {} of the briefest were forgotten.",
 }
@@ -124,7 +125,7 @@ class Agent:
         self._publish_status("blind" if self._tap.blindness else "watching" if self.engine.is_watching else "learning")
 
     def _take_in(self, batch: Batch) -> None:
-        self._judge(batch.flows, batch.now)
+        self._judge(batch)
         if notice := batch.notice:
             self.engine.tracker.shift_clock(notice.clock_step)
             self.report(notice.kind, notice.message)
@@ -132,14 +133,15 @@ class Agent:
     def _own_connections(self) -> list[Endpoints]:
         return [*self._last_connection, *(self._publisher.own_connections() if self._publisher else ())]
 
-    def _judge(self, flows: np.ndarray, now: float) -> None:
-        flows, engine, started = without_own(flows, self._own_connections()), self.engine, time.monotonic()
+    def _judge(self, batch: Batch) -> None:
+        flows, operations = (
+            without_own(records, self._own_connections()) for records in (batch.flows, batch.operations)
+        )
         self._flows += len(flows)
-        seen = self._shedder.fit(engine.activity.observe(flows))
-        fitted_at = engine.site.fitted_at
-        step = engine.step(seen, now)
-        if engine.site.fitted_at == fitted_at:  # a refit says nothing about how fast flows are scored
-            self._shedder.took(len(seen), time.monotonic() - started)
+        started, fitted_at = time.monotonic(), self.engine.site.fitted_at
+        step = self.engine.step(flows, batch.now, operations, self._shedder.fit)
+        if self.engine.site.fitted_at == fitted_at:  # a refit says nothing about how fast flows are scored
+            self._shedder.took(len(step.seen), time.monotonic() - started)
         self._announce(step)
 
     def _announce(self, step: Step) -> None:
@@ -209,7 +211,8 @@ class Agent:
             "undecoded_packets": sum(tap.decoder.undecoded.values()),
             "evicted_flows": tap.table.evicted,
             "skipped_flows": tap.skipped_flows + self._shedder.skipped,
-            "dropped_habits": self.engine.site.habits.dropped,
+            "skipped_operations": tap.skipped_operations + tap.dissector.dropped,
+            "dropped_habits": self.engine.site.habits.dropped + self.engine.site.operations.dropped,
             "dropped_devices": self.engine.site.inventory.dropped,
         }
 
@@ -231,7 +234,7 @@ class Agent:
             "backend": engine.detector.backend,
             "model": engine.detector.graph_hash[:12],
             "devices": len(engine.site.inventory),
-            "habits": len(engine.site.habits),
+            "habits": len(engine.site.habits) + len(engine.site.operations),
             "open_incidents": len(engine.tracker.open),
             "threshold": round(engine.threshold, 2) if engine.is_watching else None,
             "updated": self._clock.time(),

@@ -80,7 +80,7 @@ def calibrate_live(detector: Detector, tap: Tap, policy: Policy) -> Site:
 
     def take(timeout: float) -> None:
         batch = tap.take(timeout)
-        engine.step(engine.activity.observe(batch.flows), batch.now)
+        engine.step(batch.flows, batch.now, batch.operations)
         if batch.notice:
             log.warning("%s", batch.notice.message)
 

@@ -15,9 +15,13 @@ from edge_agent.capture.live import DELAY, LinkDownError, SharedRingCapture, Soc
 from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
+from edge_agent.protocols.dissector import Dissector
+from edge_agent.protocols.record import NO_OPERATIONS, WRITE
 
 TABLE_FLOWS = 1 << 17  # half a file's, which leaves room for a refit within 300 MB
 MAX_WAITING_FLOWS = 100_000
+MAX_WAITING_OPERATIONS = 200_000  # the last quarter is kept for writes and controls
+_OPERATIONS_A_BATCH = 32_768
 SILENCE_SECONDS = 900.0  # without a single readable packet for this long, the sensor is taken to be blind
 _CLOCK_STEP = 3.0
 _NO_FLOWS = np.zeros(0, FLOW)
@@ -41,6 +45,7 @@ class Batch(NamedTuple):
     flows: np.ndarray
     now: float  # by the same clock as the flows
     notice: Notice | None = None
+    operations: np.ndarray = NO_OPERATIONS
 
 
 def _silence(what: str) -> str:
@@ -55,8 +60,8 @@ class Tap:
         self._capture: SocketCapture | None = None
         with suppress(LinkDownError):  # the first round reports it
             self._capture = opener(interface)
-        self.decoder, self.table = Decoder(), FlowTable(TABLE_FLOWS)
-        self.kernel_drops = self.skipped_flows = 0
+        self.decoder, self.table, self.dissector = Decoder(), FlowTable(TABLE_FLOWS), Dissector()
+        self.kernel_drops = self.skipped_flows = self.skipped_operations = 0
         self.blindness = ""  # why nothing is seen, if so
         self.beat = self._heard_at = clock.monotonic()  # of the thread's last round
         self._legibility = Legibility(self.decoder, self.beat)
@@ -66,7 +71,7 @@ class Tap:
         self._checked_at = self._stepped_at = -np.inf
         self._step = 0.0
         self._waiting: deque[Batch] = deque()
-        self._waiting_flows = 0
+        self._waiting_flows = self._waiting_operations = 0
         self._arrival = threading.Condition()
         self._stopping = threading.Event()
         self._failure: Exception | None = None
@@ -93,18 +98,20 @@ class Tap:
         return bool(self._waiting)
 
     def take(self, timeout: float) -> Batch:
-        parts, notice = [_NO_FLOWS], None
+        parts, asked, notice = [_NO_FLOWS], [NO_OPERATIONS], None
         with self._arrival:
-            self._arrival.wait_for(lambda: self._waiting, timeout)
+            self._arrival.wait_for(self._is_worth_taking, timeout)
             now = self._now()
             while self._waiting and notice is None:
-                flows, then, notice = self._waiting.popleft()
+                flows, then, notice, operations = self._waiting.popleft()
                 parts.append(flows)
+                asked.append(operations)
                 self._waiting_flows -= len(flows)
+                self._waiting_operations -= len(operations)
         if self._failure:
             failure, self._failure = self._failure, None
             raise failure
-        return Batch(joined(parts), then if notice else now, notice)
+        return Batch(joined(parts), then if notice else now, notice, joined(asked))
 
     def turn(self) -> None:
         """One round of the thread."""
@@ -155,7 +162,9 @@ class Tap:
                 if self._heard_at - self._stepped_at < _CLOCK_STEP:  # some were stamped before the step
                     age = self._now() - frames["time"]
                     frames["time"] += self._step * (np.abs(age - self._step) < np.abs(age))
-                self._hand_over(self.table.add(self.decoder.decode(data, frames)))
+                packets = self.decoder.decode(data, frames)
+                self._hand_over_operations(self.dissector.parse(data, packets))
+                self._hand_over(self.table.add(packets))
         except OSError:  # a plain socket fails when its link goes down
             self._close()
 
@@ -168,8 +177,25 @@ class Tap:
                     self._waiting.append(Batch(flows, self._now()))
                     self._waiting_flows += len(flows)
         with self._arrival:  # only now, so that a second's flows are scored together
-            if self._waiting:
+            if self._is_worth_taking():
                 self._arrival.notify()
+
+    def _hand_over_operations(self, operations: np.ndarray) -> None:
+        count = len(operations)
+        if self._waiting_operations >= MAX_WAITING_OPERATIONS * 3 // 4:
+            operations = operations[
+                (operations["effect"] >= WRITE) & (self._waiting_operations < MAX_WAITING_OPERATIONS)
+            ]
+        with self._arrival:
+            self.skipped_operations += count - len(operations)
+            if len(operations):
+                self._waiting.append(Batch(_NO_FLOWS, self._now(), None, operations))
+                self._waiting_operations += len(operations)
+
+    def _is_worth_taking(self) -> bool:
+        """A few operations can wait for the next second's flows."""
+        has_notice = bool(self._waiting) and self._waiting[-1].notice is not None
+        return has_notice or self._waiting_flows > 0 or self._waiting_operations >= _OPERATIONS_A_BATCH
 
     def _tell(self, notice: Notice) -> None:
         with self._arrival:

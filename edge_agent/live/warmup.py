@@ -14,8 +14,12 @@ from edge_agent.features.activity import Activity
 from edge_agent.flows.community_id import community_id
 from edge_agent.flows.record import FLOW, TCP
 from edge_agent.flows.table import FlowTable
+from edge_agent.habits.operations import OperationHabits
 from edge_agent.habits.table import Habits, habit_keys, tally
 from edge_agent.inventory.devices import Inventory
+from edge_agent.inventory.names import topics_of
+from edge_agent.protocols.dissector import Dissector
+from edge_agent.site.site import Site
 
 _DONE = CACHE / "live-kernels"
 
@@ -33,16 +37,17 @@ def _call_each() -> None:
     data, frames, flows = np.zeros(64, np.uint8), np.zeros(0, FRAME), np.zeros(1, FLOW)
     flows["proto"] = TCP
     index_block(data, frames)
-    list(FlowTable(8).add(Decoder().decode(data, frames)))
-    seen = Activity(8, Inventory(8)).observe(flows)
+    packets = Decoder().decode(data, frames)
+    list(FlowTable(8).add(packets))
+    operations, site = Dissector().parse(data, packets), Site(Inventory(8), Habits(limit=8), OperationHabits(8))
+    seen = Activity(8, site.inventory).observe(flows)
     community_id(seen[0]["flow"])
-    habits = Habits(limit=8)
-    habits.fill([])
-    tally(habits, seen, np.zeros(1))
-    habits.find(habit_keys(seen))
-    for rows in Inventory(8).tables.values():
+    for rows in (site.habits, site.operations, *site.inventory.tables.values()):
         rows.fill([])
         rows.find(habit_keys(seen))
+        rows.place(habit_keys(seen))
+    tally(site.habits, seen, np.zeros(1))
+    site.operations.tally(operations, topics_of(operations), site.inventory.arrays, site.inventory.home, 0.0, 0.0)
 
 
 if __name__ == "__main__":

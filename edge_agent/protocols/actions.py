@@ -12,8 +12,8 @@ from edge_agent.protocols import record as r
 from edge_agent.protocols.record import CONTROL, OTHER, READ, WRITE
 
 ATTACK_VERSION = "18.1"
-_COMMAND, _CHANGE, _WATCH, _IDENTIFY, _DISCOVER = "T0855", "T0855 T0836", "T0861 T0801", "T0888", "T0846"
-_DOWNLOAD, _UPLOAD, _MODE, _RESTART, _INTERCEPT = "T0843", "T0845", "T0858", "T0816", "T0830"
+_COMMAND, CHANGE, _WATCH, _IDENTIFY, _DISCOVER = "T0855", "T0855 T0836", "T0861 T0801", "T0888", "T0846"
+_DOWNLOAD, UPLOAD, _MODE, _RESTART, _INTERCEPT = "T0843", "T0845", "T0858", "T0816", "T0830"
 _SILENCE, _FORGE, _DESTROY, _WEB = "T0804", "T0856", "T0809", "T0869"
 
 
@@ -28,7 +28,7 @@ def _read(name: str, phrase: str = "read {}", techniques: str = _WATCH) -> Actio
     return Action(name, READ, phrase, techniques)
 
 
-def _write(name: str, phrase: str = "wrote {}", techniques: str = _CHANGE) -> Action:
+def _write(name: str, phrase: str = "wrote {}", techniques: str = CHANGE) -> Action:
     return Action(name, WRITE, phrase, techniques)
 
 
@@ -119,7 +119,7 @@ _ACTIONS: dict[int, dict[int | tuple[int, int], Action]] = {
     r.S7COMM: {
         0: Action("user data"),
         (0, s7comm.DEBUG): _read("programmer command", "watched the program run", "T0868"),
-        (0, s7comm.FORCE): _control("force variable", "forced a variable", _CHANGE),
+        (0, s7comm.FORCE): _control("force variable", "forced a variable", CHANGE),
         (0, s7comm.HALT): _control("breakpoint or memory reset", "set a breakpoint or reset the memory", _MODE),
         (0, s7comm.CYCLIC_READ): _read("cyclic read", "asked for cyclic data"),
         (0, s7comm.LIST_BLOCKS): _read("list blocks", "listed the program's blocks", _IDENTIFY),
@@ -134,9 +134,9 @@ _ACTIONS: dict[int, dict[int | tuple[int, int], Action]] = {
         0x1A: _control("request download", "began a program download[ of {}]", _DOWNLOAD),
         0x1B: _control("download block", "took in a program download[ of {}]", _DOWNLOAD),
         0x1C: _control("download ended", "finished a program download[ of {}]", _DOWNLOAD),
-        0x1D: _read("start upload", "began a program upload[ of {}]", _UPLOAD),
-        0x1E: _read("upload", "uploaded the program", _UPLOAD),
-        0x1F: _read("end upload", "finished a program upload", _UPLOAD),
+        0x1D: _read("start upload", "began a program upload[ of {}]", UPLOAD),
+        0x1E: _read("upload", "uploaded the program", UPLOAD),
+        0x1F: _read("end upload", "finished a program upload", UPLOAD),
         0x28: _control("PLC control", "ran a control service[ named {}]"),
         (0x28, s7comm.START): _control("PLC start", "started the PLC", _MODE),
         (0x28, s7comm.INSERT): _control("insert block", "activated a program block", _DOWNLOAD),
@@ -279,7 +279,7 @@ _ACTIONS: dict[int, dict[int | tuple[int, int], Action]] = {
     },
     r.PROFINET: {
         3: _read("DCP get", "read a station's settings", _IDENTIFY),
-        4: _control("DCP set", "sent a DCP Set[ of {}]", _CHANGE),
+        4: _control("DCP set", "sent a DCP Set[ of {}]", CHANGE),
         (4, profinet.FACTORY_RESET): _control("DCP factory reset", "ordered a factory reset", _RESTART),
         5: _read("DCP identify", "searched for stations[ named {}]", _DISCOVER),
         6: Action("DCP hello"),

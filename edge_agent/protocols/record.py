@@ -47,3 +47,4 @@ FIELDS = [
 ]
 # `text` is hostile. Host names are in lower case and lose their start if too long; other texts lose their end.
 OPERATION = np.dtype([*FIELDS, ("text", f"S{TEXT_SIZE}")], align=True)
+NO_OPERATIONS = np.zeros(0, OPERATION)

@@ -9,12 +9,13 @@ from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed
 from edge_agent.flows.record import widened
 from edge_agent.habits.baseline import is_sweep, watched
-from edge_agent.habits.table import tally
+from edge_agent.habits.table import Habits, tally
 from edge_agent.incidents.tracker import EXCUSED
 from edge_agent.inventory.records import SILENT
 from edge_agent.site.site import Site
 
 _FLOWS_AT_ONCE = 1 << 14
+_PASSING_SECONDS = 8 * 86400.0
 _LONGEST_QUARANTINE = 86400.0
 
 
@@ -23,18 +24,33 @@ def quarantine(age: float) -> float:
     return min(age / 8, _LONGEST_QUARANTINE)
 
 
-def learn(site: Site, refused: Set[int], waiting: Set[int], wait: float, is_wary: bool) -> None:
-    """`refused` and `waiting` are cases. Accepted and muted traffic is never learned, as it would widen the ranges.
+def learn(
+    habits: Habits, refused: Set[int], waiting: Set[int], newest: float, is_hostile: np.ndarray | bool = False
+) -> None:
+    """Merges what is neither in one of these cases nor new since the age `newest`.
 
-    `is_wary` is for traffic that hasn't been judged, in which a sweep or a crowd has to be known by its looks.
+    Accepted and muted traffic is never learned, as that would widen the ranges that other traffic is held to.
     """
-    habits = site.habits.all
-    is_refused = np.isin(habits["case"], np.array([EXCUSED, *refused], np.uint64))
-    is_waiting = np.isin(habits["case"], np.array([*waiting], np.uint64))
-    is_waiting |= (habits["count"] == 0) & (habits["first"] > site.age - wait) & (wait > 0)
-    if is_wary and not (looks_hostile := is_sweep(habits["recent_high"], habits)).all():
-        is_refused |= looks_hostile
-    site.habits.learn((habits["recent_count"] > 0) & ~is_refused & ~is_waiting, is_refused)
+    rows = habits.all
+    is_refused = np.isin(rows["case"], np.array([EXCUSED, *refused], np.uint64)) | is_hostile
+    is_waiting = np.isin(rows["case"], np.array([*waiting], np.uint64)) | (
+        (rows["count"] == 0) & (rows["first"] > newest)
+    )
+    habits.learn((rows["recent_count"] > 0) & ~is_refused & ~is_waiting, is_refused)
+
+
+def looks_hostile(habits: Habits) -> np.ndarray:
+    """For traffic that hasn't been judged, in which a sweep or a crowd has to be known by its looks."""
+    found = is_sweep(habits.all["recent_high"], habits.all)
+    return found & (not found.all())
+
+
+def forget(site: Site) -> None:
+    for habits in (site.habits, site.operations):
+        habits.forget(site.age, site.fitted_at or 0.0)
+    rows = site.operations.all  # most topics and names that come only once end in an id
+    is_passing = (rows["count"] == 1) & (rows["topic"] != 0) & ~rows["is_pinned"]
+    site.operations.keep(~is_passing | (rows["last"] > site.age - _PASSING_SECONDS))
 
 
 def site_from(normal: np.ndarray, age: float = 0.0) -> Site:
@@ -44,7 +60,7 @@ def site_from(normal: np.ndarray, age: float = 0.0) -> Site:
     site.age = site.fitted_at = max(age, float(ages[-1]))
     for start in range(0, len(seen), _FLOWS_AT_ONCE):
         tally(site.habits, seen[start:][:_FLOWS_AT_ONCE], ages[start:] + site.age - ages[-1])
-    learn(site, set(), set(), 0.0, is_wary=False)
+    learn(site.habits, set(), set(), np.inf)
     site.habits.all["is_pinned"] = True
     return site
 

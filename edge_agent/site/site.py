@@ -6,6 +6,7 @@ import numpy as np
 
 from calibration.heads import Heads
 from edge_agent.features.catalog import FEATURES
+from edge_agent.habits.operations import OperationHabits
 from edge_agent.habits.table import Habits
 from edge_agent.inventory.devices import Inventory
 
@@ -33,6 +34,7 @@ class Schedule:
 class Site:
     inventory: Inventory = field(default_factory=Inventory)
     habits: Habits = field(default_factory=Habits)
+    operations: OperationHabits = field(default_factory=OperationHabits)
     episodes: np.ndarray = field(default_factory=lambda: np.zeros(0, EPISODE))
     windows: np.ndarray = field(default_factory=lambda: np.zeros((0, 1, len(FEATURES)), np.float32))  # normal ones
     lots: np.ndarray = field(default_factory=lambda: np.zeros(0))  # each window's claim to stay
@@ -41,6 +43,7 @@ class Site:
     age: float = 0.0  # seconds of traffic watched, not counting gaps and steps of the clock
     flows: int = 0
     fitted_at: float | None = None  # the age at the latest refit
+    operations_since: float | None = None  # the age at the first one; a source without payloads has none
     is_calibrated: bool = False  # by the operator, so there is no first hour of leniency
 
     def progress(self, schedule: Schedule, steps: int) -> float:

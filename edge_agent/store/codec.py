@@ -18,7 +18,7 @@ from edge_agent.site.site import EPISODE, Site
 from edge_agent.site.timeline import Timeline
 from edge_agent.store.database import seal, unseal
 
-_FACTS = ("graph_hash", "age", "flows", "fitted_at", "is_calibrated")
+_FACTS = ("graph_hash", "age", "flows", "fitted_at", "operations_since", "is_calibrated")
 _ROWS_A_PART = 8192  # so that neither saving nor loading holds a second copy of a large table
 
 
@@ -59,7 +59,7 @@ def incident_of(plain: dict[str, Any]) -> Incident:
 
 
 def _tables(site: Site) -> dict[str, Rows]:
-    return {"habits": site.habits, **site.inventory.tables}
+    return {"habits": site.habits, "operations": site.operations, **site.inventory.tables}
 
 
 def parts_of(profile: Profile) -> Iterator[tuple[str, bytes]]:

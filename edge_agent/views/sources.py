@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from pathlib import Path
 
-from edge_agent.capture.files import stream_flows
+from edge_agent.capture.files import stream_traffic
 from edge_agent.capture.inputs import name_of
 from edge_agent.control.decide import stored
 from edge_agent.engine import Engine
@@ -19,7 +19,7 @@ from edge_agent.views.report import render_report
 
 def file_report(paths: Sequence[Path], engine: Engine) -> str:
     timeline, alerts = Timeline(), []
-    for step in analysed(engine, stream_flows(paths)):
+    for step in analysed(engine, stream_traffic(paths)):
         timeline.add(step.seen["flow"]["end"], step.scores)
         alerts += step.events
     if not len(timeline.points):

@@ -15,13 +15,13 @@ AMBIGUOUS = "test-rare-beacon/rare-beacon"  # a few connections to port 443, whi
 REAL_SITES = {
     "camera-flood": ([], 1, 0),
     "desktop": ([], 0, 1),
-    "dnp3-outstation": (["test-cold-restart/cold-restart"], 1, 0),
+    "dnp3-outstation": ([], 2, 0),
     "dns-tunnel": ([], 1, 0),
     "exposed-pc": ([], 2, 0),
     "ipv6-lan": ([], 0, 6),
     "mirai-device": ([], 5, 0),
     "modbus-plant": ([], 3, 0),
-    "mqtt-sensors": (["test-duplicated/duplicated", "test-removed/removed"], 0, 0),
+    "mqtt-sensors": ([], 2, 0),
     "smart-home": ([], 2, 2),
     "smart-locks": ([], 0, 0),
     "torii-device": ([], 1, 0),
@@ -40,7 +40,7 @@ def test_a_generated_site(kind, tmp_path):
     assert result["false"] == 0 and result["flagged"] < 0.001
 
     for case in ("vertical-scan", "flood", "forged-flood", "arp-sweep"):
-        flows, labels = site.tests[f"{kind}/test-{case}"]
+        (flows, _), labels = site.tests[f"{kind}/test-{case}"]
         first = np.datetime64(alerts_in(run(flows, site=profile))[0]["timestamp"][:-5])
         assert 0 < first.astype(float) / 1e6 - flows["start"][labels == case].min() <= 5, case
 

@@ -3,7 +3,7 @@ from dataclasses import replace
 
 import pytest
 
-from edge_agent.capture.files import stream_flows
+from edge_agent.capture.files import stream_traffic
 from edge_agent.control.decide import install
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.inference.backends import load_detector
@@ -17,7 +17,7 @@ from tests.live.simulation import NORMAL, Simulation
 def learned(tmp_path_factory):
     """A state folder with a profile of the demo's four normal minutes, and its backup."""
     folder = StateFolder(tmp_path_factory.mktemp("learned"))
-    install(folder, calibrated(load_detector(PACKAGED_MODEL), stream_flows(NORMAL)), "tester")
+    install(folder, calibrated(load_detector(PACKAGED_MODEL), stream_traffic(NORMAL)), "tester")
     sim = Simulation(folder.path)
     sim.agent.close()
     return sim.state.path

@@ -279,3 +279,21 @@ def test_both_captures_read_ethernet_loopback_and_raw_ip(net):
     assert net.run("sensor", sys.executable, "-c", _COUNT_PACKETS).stdout.splitlines() == [
         f"{capture} {name} (5, 5140)" for capture in ("RingCapture", "SocketCapture") for name in ("lo", "tun0", "br0")
     ]
+
+
+def test_a_first_write_and_a_wide_subscription_reach_a_subscriber(state):
+    with Testbed() as bed:
+        subscriber = subscribe(bed)
+        agent = start(bed, state, mqtt=bed.mqtt_url)
+        bed.write("hmi", "plc1", 104)
+        bed.run("meter1", "mosquitto_sub", "-h", bed.address("broker"), "-t", "#", "-E")
+
+        def told(kind):
+            return [alert for alert in subscriber.events if alert["incident"]["kind"] == kind]
+
+        agent.until(lambda: told("unusual_write") and told("unusual_read"))
+        agent.stop()
+        (write, *_), (subscription, *_) = told("unusual_write"), told("unusual_read")
+    assert "wrote holding register 104" in write["alert"]["signature"] and write["src_ip"] == bed.address("hmi")
+    assert "subscribed to #" in subscription["alert"]["signature"] and subscription["src_ip"] == bed.address("meter1")
+    assert seconds(write["timestamp"]) - seconds(write["incident"]["start"]) <= 5

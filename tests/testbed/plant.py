@@ -94,6 +94,10 @@ class Testbed(Network):
         limits = ["--min-rate", rate, "--max-rate", rate, "--max-retries", 1]
         return self.run(attacker, "nmap", "-n", "-sS", f"-p1-{ports}", *limits, self.address(victim)).stdout
 
+    def write(self, attacker="hmi", victim="plc1", register=104):
+        """One Modbus write with mbpoll, which counts registers from 1."""
+        self.run(attacker, "mbpoll", "-1", "-r", register + 1, self.address(victim), 9999)
+
     def flood(self, attacker="meter3", victim="broker", port=1883, packets=2000, rate=1000, forged=True):
         """A SYN flood, from the attacker's address or from 198.18.0.0/15, to which no host has a route."""
         _check_bounds(packets, MAX_PACKETS, rate)

@@ -1,4 +1,4 @@
-"""Record the demo's two captures on the testbed."""
+"""Record the demo's captures on the testbed."""
 
 import gzip
 import time
@@ -15,7 +15,7 @@ from tests.testbed import Testbed, unavailable
     "--output", type=click.Path(file_okay=False, path_type=Path), default=DEMO, help="Default: edge_agent/demo."
 )
 def main(output):
-    """Record normal.pcap.gz and attacks.pcap.gz. Needs root, and takes about six minutes."""
+    """Record normal.pcap.gz, attacks.pcap.gz and write.pcap.gz. Needs root, and takes about six minutes."""
     if reason := unavailable():
         raise click.ClickException(reason)
     output.mkdir(parents=True, exist_ok=True)
@@ -30,6 +30,11 @@ def main(output):
             time.sleep(38)
             bed.flood(packets=3000)
             time.sleep(26)
+        click.echo("Recording 8 s with a write", err=True)
+        with bed.capture(bed.folder / "write.pcap"):
+            time.sleep(3)
+            bed.write()
+            time.sleep(5)
         for capture in bed.folder.glob("*.pcap"):
             (output / f"{capture.name}.gz").write_bytes(gzip.compress(capture.read_bytes(), mtime=0))
 

@@ -126,7 +126,7 @@ def fitted_in_agent(
         site, seen = copy.deepcopy(calibration.site), seen.copy()
         site.inventory.identify(seen)
         engine = Engine(detector, Policy(Origin("evaluation"), schedule=Schedule(is_frozen=True)), site)
-        step = engine.step(seen, float(seen["flow"]["emitted"][-1]))
+        step = engine.step_observed(seen, float(seen["flow"]["emitted"][-1]))
         incidents = [int(event["incident"]["id"], 16) for event in step.events if "incident" in event]
         return ranked(seen), step.cases * np.isin(step.cases, np.array(incidents, np.uint64))
 

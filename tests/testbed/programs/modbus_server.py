@@ -1,4 +1,4 @@
-"""A Modbus/TCP server that answers reads of holding registers."""
+"""A Modbus/TCP server that answers reads and writes of holding registers."""
 
 import random
 import socketserver
@@ -12,6 +12,8 @@ class Handler(socketserver.StreamRequestHandler):
             if function == 3 and count <= 125:
                 values = [random.randint(228, 232), *range(first + 1, first + count)][:count]
                 body = struct.pack(f"!BB{count}H", function, 2 * count, *values)
+            elif function == 6:
+                body = request[7:]
             else:
                 body = bytes([function | 0x80, 1])
             self.wfile.write(struct.pack("!HHHB", ident, 0, 1 + len(body), unit) + body)
