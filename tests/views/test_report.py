@@ -1,12 +1,11 @@
 """The report as Chromium shows it."""
 
 import math
-import shutil
 
 import pytest
-from selenium import webdriver
 
 from edge_agent.views.report import render_report
+from tests.browser import chromium
 from tests.delivery.examples import HEALTH, alert
 
 START = 1_798_882_000
@@ -15,13 +14,7 @@ HOSTILE = "</title></text></svg>\"'><script>document.title='x'</script><img src=
 
 @pytest.fixture(scope="module")
 def browser():
-    if not (driver := shutil.which("chromedriver")):
-        pytest.skip("chromium-driver is not installed")
-    options = webdriver.ChromeOptions()
-    for argument in ("headless", "no-sandbox", "disable-dev-shm-usage", "host-resolver-rules=MAP * ~NOTFOUND"):
-        options.add_argument(f"--{argument}")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+    with chromium() as browser:
         yield browser
 
 
@@ -44,7 +37,9 @@ def points(*scores):
 
 def test_incidents_scores_and_devices(show, browser):
     devices = [{"address": f"192.0.2.{n}", "mac": "", "flows": n, "services": ["TCP/502"]} for n in range(255)]
-    flood = alert("a2", "A flood", subject={"role": "victim", "address": "2001:db8::1"})
+    devices[200] |= {"name": "line3", "vendor": "Example Controls", "role": "plc", "offers": ["TCP port 102"]}
+    devices[200]["addresses"] = ["192.0.2.200", "2001:db8::1"]
+    flood = alert("a2", "A flood", kind="distributed_flood", subject={"role": "victim", "address": "2001:db8::1"})
     del flood["src_port"], flood["dest_port"], flood["community_id"]
     events = [alert(), flood, HEALTH, alert(signature="The latest word", sequence=1, state="close")]
     find = show("plant.pcap", devices, points(0.1, 1, 10, 10_000, 0.5), 3.1, events)
@@ -52,13 +47,15 @@ def test_incidents_scores_and_devices(show, browser):
     scan_text, flood_text = (article.text for article in find("article"))
     for words in ("The latest word", "closed", "reached 212 hosts", "ip.addr == 192.0.2.14", "192.0.2.31:23"):
         assert words in scan_text
-    assert "still open" in flood_text
+    assert "still open" in flood_text and "Distributed flood" in flood_text
     assert "ipv6.dst == 2001:db8::1" in flood_text
     heights, threshold = [dot.rect["y"] for dot in find("circle")], find(".threshold")[0].rect["y"]
     assert [height < threshold for height in heights] == [False, False, True, True, False]
     assert heights[0] - heights[1] == pytest.approx(heights[1] - heights[2], abs=1)
     assert len(find("#devices tbody tr")) == 255
-    find("#devices a")[0].click()
+    for words in ("line3", "192.0.2.200", "Example Controls", "PLC", "Offers TCP port 102", "Incident 2"):
+        assert words in find("#devices tbody tr")[54].text
+    find("#devices a")[-1].click()
     assert browser.current_url.endswith("#incident-1")
 
 
@@ -67,6 +64,7 @@ def test_hostile_text_stays_text(show, browser):
     event = alert(HOSTILE, HOSTILE, subject={"role": HOSTILE, "address": HOSTILE}, reasons=[reason])
     event |= dict.fromkeys(("src_ip", "dest_ip", "proto", "community_id"), HOSTILE)
     device = {"address": HOSTILE, "mac": "\u202e\ud800" + "x" * 5000, "flows": 1, "services": [HOSTILE] * 100}
+    device["role"] = HOSTILE
     find = show(HOSTILE, [device], points(1, 2, 3, 4, 5), 3.1, [event])
     assert not find("script, img")
     assert browser.title.startswith(HOSTILE)
