@@ -1,0 +1,1 @@
+"""`desk --demo`. Sensors, devices, incidents and packets here are all made up, and nothing is detected."""
