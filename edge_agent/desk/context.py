@@ -44,8 +44,9 @@ def incident_row(sensor: str, id: str) -> sqlite3.Row:
     return row or abort(404, "The desk holds no such incident.")
 
 
-def look_up(sensor: fleet.Sensor, verb: AnyVerb) -> Known:
-    return desk().questions.look_up(sensor, verb, session["operator"], FRESH_WHILE_OPEN_S if is_refresh() else FRESH_S)
+def look_up(sensor: fleet.Sensor, verb: AnyVerb, max_age: float = FRESH_WHILE_OPEN_S) -> Known:
+    max_age = max_age if is_refresh() else min(max_age, FRESH_S)
+    return desk().questions.look_up(sensor, verb, session["operator"], max_age)
 
 
 def page_number() -> int:

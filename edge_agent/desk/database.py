@@ -30,6 +30,7 @@ CREATE TABLE incidents (
     standing TEXT NOT NULL,  -- todo, accepted, muted or done
     sequence INTEGER NOT NULL, is_open INTEGER NOT NULL, severity INTEGER NOT NULL, kind TEXT NOT NULL,
     subject TEXT NOT NULL, end REAL NOT NULL, flows INTEGER NOT NULL, sentence TEXT NOT NULL,
+    searched TEXT NOT NULL,  -- its sentence, subject, sensor and id, in lower case
     UNIQUE (sensor, id)
 );
 CREATE INDEX incidents_newest ON incidents (standing, news);

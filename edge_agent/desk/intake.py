@@ -122,6 +122,7 @@ class Intake:
             "flows": incident.flows,
             "sentence": printable(alert.alert.signature),
         }
+        facts["searched"] = f"{facts['sentence']} {facts['subject']} {sensor} {incident.id}".lower()
         known = db.row("SELECT number, sequence FROM incidents WHERE sensor = ? AND id = ?", sensor, incident.id)
         if known:
             number = known["number"]

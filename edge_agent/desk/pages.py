@@ -1,6 +1,7 @@
 """The pages. They read the history, and never wait for a sensor."""
 
 import json
+import sqlite3
 import time
 from collections import Counter
 from typing import Any
@@ -10,9 +11,10 @@ from flask import Blueprint, render_template, request
 from edge_agent.control import verbs
 from edge_agent.desk import activity, queue
 from edge_agent.desk import fleet as health
-from edge_agent.desk.context import desk, incident_row, look_up, page_number, sensor_named
+from edge_agent.desk.context import FRESH_WHILE_OPEN_S, desk, incident_row, look_up, page_number, sensor_named
 from edge_agent.desk.diagram import Diagram
 from edge_agent.desk.story import mute_choices, story_of
+from edge_agent.events import Event
 from edge_agent.incidents.kinds import KIND_NAMED
 from edge_agent.views.html import incident_of, label
 
@@ -61,11 +63,10 @@ def incident(sensor: str, id: str) -> str:
     stored = db.rows("SELECT event FROM alerts WHERE incident = ? ORDER BY sequence", row["number"])
     alerts = [json.loads(event) for [event] in stored]
     source = next(iter(health.sensors(db, time.time(), sensor)), health.Sensor(sensor, "offline"))
-    theirs = look_up(source, verbs.Incidents(id))
-    latest = theirs.result[0] if theirs.result else alerts[-1]
-    shown = latest if latest["incident"]["sequence"] >= row["sequence"] else alerts[-1]
+    shown = _as_the_sensor_has_it(source, row) or alerts[-1]
     facts, subject = incident_of(shown), row["subject"][:200] or "-"
-    history = look_up(source, activity.question(subject, facts["start"]))
+    is_growing = time.time() < facts["start"] + 60 * activity.MINUTES
+    history = look_up(source, activity.question(subject, facts["start"]), 60 if is_growing else FRESH_WHILE_OPEN_S)
     to_do = (
         "SELECT sensor, id FROM incidents WHERE standing = 'todo' AND news < ? AND news != ? ORDER BY news DESC LIMIT 1"
     )
@@ -74,7 +75,7 @@ def incident(sensor: str, id: str) -> str:
         row=row,
         sensor=source,
         incident=facts,
-        behaviours=latest["incident"]["behaviours"],
+        behaviours=shown["incident"]["behaviours"],
         story=story_of(db, row, alerts),
         habits=look_up(source, verbs.Habits(subject)),
         history=history,
@@ -83,6 +84,16 @@ def incident(sensor: str, id: str) -> str:
         rules=mute_choices(shown),
         next=db.row(to_do, row["news"], row["news"]) or db.row(to_do, 2**62, row["news"]),
     )
+
+
+def _as_the_sensor_has_it(source: health.Sensor, row: sqlite3.Row) -> Event | None:
+    """That says what accepting it allows, so an answer from before its latest alert won't do."""
+    question = verbs.Incidents(row["id"])
+    alerts = look_up(source, question).result
+    if alerts and alerts[0]["incident"]["sequence"] < row["sequence"]:
+        look_up(source, question, max_age=5)
+        return None
+    return alerts[0] if alerts else None
 
 
 @pages.get("/sensors/<name>")

@@ -37,23 +37,24 @@ class Filter:
     def is_narrowed(self) -> bool:
         return any((self.sensor, self.kind, self.severity, self.text))
 
-    def where(self, with_standing: bool = True) -> tuple[str, list[str]]:
-        pattern = self.text.replace("\\", "\\\\").replace("%", r"\%").replace("_", r"\_")
+    def source(self, with_standing: bool = True) -> tuple[str, list[str]]:
         tests = {
             "standing = ?": self.show if with_standing and self.show != "all" else "",
             "sensor = ?": self.sensor,
             "kind = ?": self.kind,
             "severity <= ?": self.severity,
-            r"sentence || ' ' || subject || ' ' || sensor || ' ' || id LIKE ? ESCAPE '\'": pattern and f"%{pattern}%",
+            "instr(searched, ?)": self.text.lower(),
         }
         used = {test: value for test, value in tests.items() if value}
-        return " AND ".join(used) or "TRUE", [*used.values()]
+        # Reading the table in its own order is far quicker than by way of an index.
+        how = "NOT INDEXED" if self.text and not self.sensor else ""
+        return f"FROM incidents {how} WHERE {' AND '.join(used) or 'TRUE'}", [*used.values()]
 
 
 def listed(db: Database, chosen: Filter, page: int = 1, size: int = PAGE_SIZE) -> list[sqlite3.Row]:
-    where, values = chosen.where()
+    source, values = chosen.source()
     order = ORDERS[chosen.order]
-    numbers = f"SELECT number FROM incidents WHERE {where} ORDER BY {order} LIMIT ? OFFSET ?"
+    numbers = f"SELECT number {source} ORDER BY {order} LIMIT ? OFFSET ?"
     return db.rows(
         f"SELECT * FROM incidents WHERE number IN ({numbers}) ORDER BY {order}", *values, size, (page - 1) * size
     )
@@ -61,8 +62,8 @@ def listed(db: Database, chosen: Filter, page: int = 1, size: int = PAGE_SIZE) -
 
 def counts(db: Database, chosen: Filter) -> dict[str, int]:
     """How many of each standing the rest of the filter leaves."""
-    where, values = chosen.where(with_standing=False)
-    found = dict(map(tuple, db.rows(f"SELECT standing, count(*) FROM incidents WHERE {where} GROUP BY 1", *values)))
+    source, values = chosen.source(with_standing=False)
+    found = dict(map(tuple, db.rows(f"SELECT standing, count(*) {source} GROUP BY 1", *values)))
     return {standing: found.get(standing, 0) for standing in STANDINGS} | {"all": sum(found.values())}
 
 

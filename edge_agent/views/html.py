@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from edge_agent.events import TIME_FORMAT, Event
+from edge_agent.events import Event
 from edge_agent.views.chart import utc
 from edge_agent.views.text import printable
 from edge_agent.views.wireshark import display_filter
@@ -34,7 +34,11 @@ def _as_text(value: object) -> str:
 
 
 def epoch(time: str) -> float:
-    return datetime.strptime(time, TIME_FORMAT).timestamp()
+    """Of an EVE time. `strptime` takes ten times as long."""
+    parsed = datetime.fromisoformat(f"{time[:-2]}:{time[-2:]}")
+    if parsed.tzinfo is None:
+        raise ValueError(f"the time {time!r} has no zone")
+    return parsed.timestamp()
 
 
 def incident_of(alert: Event) -> dict[str, Any]:

@@ -131,6 +131,14 @@ def test_commands_name_the_operator_and_cover_only_what_was_read(keyed):
     assert keyed.listed("show=muted") == ["a1"]
 
 
+def test_what_accepting_allows_is_not_shown_once_it_is_out_of_date(keyed):
+    keyed.desk.ask.results = {"incidents": [alert(behaviours=["only telnet"])]}
+    keyed.publish("alerts", alert())
+    wait_for(lambda: "only telnet" in keyed.page(PAGES[2]))
+    keyed.publish("alerts", alert(sequence=1, state="update"))
+    assert "only telnet" not in keyed.page(PAGES[2])
+
+
 def test_a_sensor_without_a_key_is_not_waited_for(keyed):
     keyed.publish("status", STATUS | {"commands": "off"})
     keyed.publish("alerts", alert())
