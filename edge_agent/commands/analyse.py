@@ -17,6 +17,7 @@ from edge_agent.commands.settings import (
     detector_of,
     engine_of,
     home_of,
+    live_settings_of,
     open_output,
     policy_of,
     print_events,
@@ -37,7 +38,7 @@ DELIVERY_SECONDS = 15.0
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 120},
 )
 @click.version_option(package_name="cda-adn")
-@options("iface", "read", "scores", *MODEL, *POLICY, *BROKER, "home_assistant", "metrics")
+@options("iface", "read", "scores", *MODEL, *POLICY, *BROKER, "home_assistant", "metrics", "eve", "operator_key")
 def agent(**given: Any) -> None:
     """Find attacks on a live interface or in a file, and print events as JSON lines."""
     if click.get_current_context().invoked_subcommand:
@@ -57,19 +58,30 @@ def agent(**given: Any) -> None:
         ensure_writable_cache()
         from edge_agent.live.service import serve
 
-        policy, broker = policy_of(given, given["iface"]), broker_of(given)
+        settings, broker = live_settings_of(given), broker_of(given)
         extras = {name: given[name] for name in ("model", "backend", "home_assistant", "metrics")}
-        serve(given["iface"], StateFolder(given["state"]), policy, broker, print_events, **extras)
+        extras["read_again"] = lambda: live_settings_of(_options_now())
+        serve(given["iface"], StateFolder(given["state"]), settings, broker, print_events, **extras)
+
+
+def _options_now() -> Given:
+    """The same command line, over the config file as it is now."""
+    try:
+        return agent.make_context("edge-agent", sys.argv[1:]).params
+    except click.ClickException as error:
+        raise UserError(error.format_message().rstrip(".")) from None
 
 
 def _analyse(given: Given) -> None:
     from edge_agent.capture.files import stream_traffic
+    from edge_agent.delivery.eve import EveLog
     from edge_agent.offline import analysed, write_scores
 
     policy = policy_of(given)
-    # A broker in the gateway's config file isn't meant for a file named on the command line.
+    # A broker or a log in the gateway's config file isn't meant for a file named on the command line.
     broker = broker_of(given) if rank("mqtt") <= rank("read") else None
     batches = started(stream_traffic(given["read"]))
+    eve = EveLog(given["eve"]) if given["eve"] and rank("eve") <= rank("read") else None
     engine = engine_of(given, policy)
     steps, count, incidents = analysed(engine, batches), 0, 0
     with ExitStack() as stack:
@@ -84,6 +96,8 @@ def _analyse(given: Given) -> None:
         for step in steps:
             if publisher:
                 publisher.send(step.events)
+            if eve:
+                eve.write(step.events)
             print_events(step.events)
             count += len(step.seen)
             incidents += sum(event["incident"]["state"] == "open" for event in step.events if "incident" in event)

@@ -120,6 +120,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "signing_key": {"type": _PATH, "help": "The private key from keygen, for commands over MQTT."},
     "vetted": {"is_flag": True, "help": "The traffic is known to hold no attack, so none of it is trimmed."},
     "json": {"is_flag": True, "help": "Print JSON."},
+    "csv": {"is_flag": True, "help": "Print CSV."},
 }
 MODEL = ("state", "model", "backend", "windows")
 POLICY = ("false_alerts_per_day", "mute", "home_net", "learn_seconds", "refine_seconds", "sensor")

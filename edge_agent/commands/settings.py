@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from edge_agent.delivery.broker import Broker
     from edge_agent.engine import Engine, Policy
     from edge_agent.inference.scorer import Detector
+    from edge_agent.live.steering import Settings
 
 log = logging.getLogger(__name__)
 
@@ -47,6 +48,19 @@ def policy_of(given: Given, interface: str | None = None) -> "Policy":
         Schedule(given["windows"], given["learn_seconds"], given["refine_seconds"]),
         home_of(given),
     )
+
+
+def live_settings_of(given: Given) -> "Settings":
+    from edge_agent.delivery.eve import EveLog
+    from edge_agent.live.steering import RELOADED, Settings
+
+    keys = []
+    if given["operator_key"]:
+        from edge_agent.control.keys import OperatorKey
+
+        keys = [OperatorKey.parse(line) for line in given["operator_key"]]
+    fixed = {name: value for name, value in given.items() if name not in RELOADED}
+    return Settings(policy_of(given, given["iface"]), keys, EveLog(given["eve"]) if given["eve"] else None, fixed)
 
 
 def home_of(given: Given) -> list[IPv4Network | IPv6Network]:

@@ -4,12 +4,16 @@ import base64
 import time
 from collections.abc import Callable
 from dataclasses import dataclass
+from ipaddress import ip_address
+from pathlib import Path
 from typing import Any
 
 from edge_agent.control import decide, verbs
 from edge_agent.control.habits import find_device, habit_rows, link_rows
+from edge_agent.control.rollout import restore_model, roll_out
 from edge_agent.errors import UserError
 from edge_agent.events import Event
+from edge_agent.evidence.history import recall
 from edge_agent.incidents.alerts import current
 from edge_agent.incidents.incident import Incident
 from edge_agent.site.folder import StateFolder
@@ -24,6 +28,8 @@ class Gateway:
     backend: str = "auto"
     live_site: Site | None = None  # a running agent's, which is ahead of the stored one
     now: Callable[[], float] = time.time
+    live_status: dict[str, Any] | None = None
+    pinned_model: Path | None = None  # the agent's --model
 
     def perform(self, verb: verbs.AnyVerb, operator: str) -> Any:
         """Raises UserError."""
@@ -33,6 +39,11 @@ class Gateway:
         if self.live_site is None and not self.state.has_profile:
             raise UserError(f"no agent has used the state folder {self.state.path}; start one, or check --state")
         match verb:
+            case verbs.Status():
+                return self.live_status or self.state.read_status()
+            case verbs.History(name, around, seconds):
+                end = self.now() if around is None else around + seconds / 2
+                return recall(self.state.history, self._device_or_address(name), end - seconds, end, self._incidents())
             case verbs.Incidents(None):
                 return [*map(_listed, sorted(self._incidents().values(), key=lambda each: each.start))]
             case verbs.Incidents(str(name)):
@@ -75,7 +86,23 @@ class Gateway:
                 return decide.install(self.state, None, operator)
             case verbs.Restore("profile"):
                 return decide.restore(self.state, operator)
+            case verbs.Rollout() | verbs.Restore("model") if self.pinned_model:
+                raise UserError(f"the agent's config pins the model {self.pinned_model}; remove `model` from it first")
+            case verbs.Rollout():
+                return roll_out(self.state, verb, self.backend, operator)
+            case verbs.Restore("model"):
+                return restore_model(self.state, operator)
         raise UserError(f"this release can't do {verb.name}")
+
+    def _device_or_address(self, name: str) -> int | str:
+        """Strangers and forged sources aren't in the inventory."""
+        try:
+            return int(find_device(device_rows(self._site()), name)["id"], 16)
+        except UserError as unknown:
+            try:
+                return str(ip_address(name))
+            except ValueError:
+                raise unknown from None
 
     def _incidents(self) -> dict[int, Incident]:
         incidents = decide.stored(self.state, with_profile=False).incidents

@@ -10,6 +10,8 @@ from edge_agent.features.services import hashed, service_text
 from edge_agent.flows.record import address_text
 from edge_agent.incidents.incident import Incident
 from edge_agent.inventory.records import GROUP
+from edge_agent.protocols import words
+from edge_agent.protocols.record import REFUSAL
 from edge_agent.site.site import Site
 
 MOST_HABITS = 2000
@@ -34,52 +36,63 @@ def find_device(devices: Sequence[Row], text: str) -> Row:
 
 def habit_rows(site: Site, incidents: Mapping[int, Incident], device: int) -> list[Row]:
     """What the device does and what is done to it: the reported and the new first, then the busiest."""
-    habits = site.habits.all
-    habits = habits[(habits["source"] == device) | (habits["peer"] == device)]
-    standings, flows = _standings(habits, incidents.values()), _flows(habits)
-    rows = []
-    for index in np.lexsort((-flows, -standings))[:MOST_HABITS]:
-        habit = habits[index]
-        is_outgoing, case = habit["source"] == device, incidents.get(int(habit["case"]))
-        other = habit["peer" if is_outgoing else "source"]
-        rows.append(
-            {
-                "direction": "out" if is_outgoing else "in",
-                "peer_id": f"{other:016x}",
-                "peer": _called(site, other, habit if is_outgoing else None),
-                "service": service_text(int(habit["service"])),
-                "operation": "",
-                "flows": int(flows[index]),
-                "idle_seconds": max(round(site.age - float(habit["last"])), 0),
-                "standing": _STANDINGS[standings[index]],
-                "incident": case.name if case else "",
-            }
-        )
-    return rows
+    rows: list[Row] = []
+    for table in (site.habits.all, site.operations.all):
+        own = np.flatnonzero((table["source"] == np.uint64(device)) | (table["peer"] == np.uint64(device)))
+        standings, flows = _standings(table, incidents.values())[own], _flows(table)[own]
+        for index in np.lexsort((-flows, -standings))[:MOST_HABITS]:
+            habit = table[own[index]]
+            case = incidents.get(int(habit["case"]))
+            facts = {"flows": int(flows[index]), "standing": _STANDINGS[standings[index]]}
+            rows.append(_described(site, habit, device) | facts | {"incident": case.name if case else ""})
+    return sorted(rows, key=lambda row: (-_STANDINGS.index(row["standing"]), -row["flows"]))[:MOST_HABITS]
+
+
+def _described(site: Site, habit: np.void, device: int) -> Row:
+    is_outgoing, operation = int(habit["source"]) == device, ""
+    other = int(habit["peer" if is_outgoing else "source"])
+    if "example" in (habit.dtype.names or ()):
+        example = habit["example"]
+        refused = "refused:" * int(example["kind"] == REFUSAL)
+        what = "" if refused else words.object_of(example)
+        operation = " ".join(filter(None, (words.protocol_name(example), refused, words.operation_name(example), what)))
+        address = example["dest_hi"], example["dest_lo"]
+    else:
+        address = habit["peer_hi"], habit["peer_lo"]
+    if other != GROUP and site.inventory.address_of(other):
+        peer = site.inventory.call(other)
+    else:  # only a habit's peer has its address in it
+        peer = address_text(*address) if is_outgoing else "a stranger"
+    return {
+        "direction": "out" if is_outgoing else "in",
+        "peer_id": f"{other:016x}",
+        "peer": peer,
+        "service": service_text(int(habit["service"])),
+        "operation": operation,
+        "idle_seconds": max(round(site.age - float(habit["last"])), 0),
+    }
 
 
 def link_rows(site: Site, incidents: Mapping[int, Incident]) -> list[Row]:
     """Between confirmed devices, the busiest first. All else outside the site is one end, "outside"."""
     habits, confirmed = site.habits.all, site.inventory.confirmed["key"]
     sources, peers = (np.where(np.isin(habits[end], confirmed), habits[end], 0) for end in ("source", "peer"))
-    is_link = ((sources > 0) | habits["from_outside"]) & ((peers > 0) | habits["to_outside"]) & (sources != peers)
-    habits = habits[["service", "case", "count", "recent_count"]][is_link & (habits["peer"] != GROUP)]
-    sources, peers = (end[is_link & (site.habits.all["peer"] != GROUP)] for end in (sources, peers))
+    is_link = ((sources > 0) | habits["from_outside"]) & ((peers > 0) | habits["to_outside"])
+    is_link &= (sources != peers) & (habits["peer"] != GROUP)
+    sources, peers, services = sources[is_link], peers[is_link], habits["service"][is_link]
+    standings, flows = _standings(habits, incidents.values())[is_link], _flows(habits)[is_link]
     _, links = np.unique(hashed(hashed(sources, sources), peers), return_inverse=True)
-    standings, flows = _standings(habits, incidents.values()), _flows(habits)
-    order = np.lexsort((-flows, links))
-    members = np.split(order, np.flatnonzero(np.diff(links[order])) + 1)
-    totals = np.bincount(links, flows)
-    return [
-        {
-            "source": f"{sources[members[link][0]]:016x}" if sources[members[link][0]] else "outside",
-            "peer": f"{peers[members[link][0]]:016x}" if peers[members[link][0]] else "outside",
-            "services": [*map(service_text, dict.fromkeys(habits["service"][members[link][:_MOST_SERVICES]].tolist()))],
-            "flows": int(totals[link]),
-            "standing": _STANDINGS[standings[members[link]].max()],
-        }
-        for link in np.argsort(-totals)[:MOST_LINKS]
-    ]
+    order, totals = np.lexsort((-flows, links)), np.bincount(links, flows)
+    bounds, rows = np.searchsorted(links[order], np.arange(len(totals) + 1)), []
+    for link in np.argsort(-totals)[:MOST_LINKS]:
+        members = order[bounds[link] : bounds[link + 1]]
+        source, peer = (f"{end[members[0]]:016x}" if end[members[0]] else "outside" for end in (sources, peers))
+        used = [*map(service_text, dict.fromkeys(services[members].tolist()))][:_MOST_SERVICES]
+        standing = _STANDINGS[standings[members].max()]
+        rows.append(
+            {"source": source, "peer": peer, "services": used, "flows": int(totals[link]), "standing": standing}
+        )
+    return rows
 
 
 def _flows(habits: np.ndarray) -> np.ndarray:
@@ -94,10 +107,3 @@ def _standings(habits: np.ndarray, incidents: Iterable[Incident]) -> np.ndarray:
     for standing, ids in cases.items():
         standings[np.isin(habits["case"], np.array(ids, np.uint64))] = _STANDINGS.index(standing)
     return standings
-
-
-def _called(site: Site, device: np.uint64, habit: np.void | None) -> str:
-    """`habit` has the device as its peer, and so knows an address even where the inventory doesn't."""
-    if device != GROUP and site.inventory.devices.find(np.array([device]))[0] >= 0:
-        return site.inventory.call(int(device))
-    return address_text(habit["peer_hi"], habit["peer_lo"]) if habit is not None else "a stranger"

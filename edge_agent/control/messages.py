@@ -56,9 +56,9 @@ def signed(command: Command, key: Ed25519PrivateKey) -> bytes:
 def signer_of(payload: bytes, keys: Iterable[OperatorKey]) -> OperatorKey | None:
     for each in keys:
         with suppress(InvalidSignature, ValueError):
-            signature = base64.b64decode(payload[:_SIGNATURE_CHARACTERS], validate=True)
+            signature = base64.b64decode(payload[:_SIGNATURE_CHARACTERS])
             each.key.verify(signature, _PURPOSE + _body(payload))
-            return each
+            return each if payload.startswith(base64.b64encode(signature) + b"\n") else None
     return None
 
 

@@ -3,6 +3,7 @@
 import json
 import logging
 import math
+import threading
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +11,7 @@ import msgspec
 
 from edge_agent.control.guard import Guard, RefusalError
 from edge_agent.control.messages import MAX_ANSWER_BYTES, Answer, Command, claimed_id
-from edge_agent.control.verbs import AnyVerb
+from edge_agent.control.verbs import AnyVerb, Rollout
 from edge_agent.delivery.mailbox import Mailbox
 from edge_agent.errors import UserError
 from edge_agent.views.text import printable
@@ -36,6 +37,8 @@ class Remote:
         self._perform, self._report, self._clock = perform, report, clock
         self._refused = self._refused_lately = 0
         self._period_began = -math.inf
+        self._rollout: threading.Thread | None = None  # its trial takes too long for the agent's loop to wait
+        self._finished: list[tuple[Command, str, Answer]] = []
 
     @property
     def refused(self) -> int:
@@ -47,16 +50,28 @@ class Remote:
             if (untold := self._refused_lately - REFUSALS_TOLD) > 0:
                 self._report("command_refused", f"Refused {untold} more commands.")
             self._refused_lately = 0
-        while self._mailbox.commands and self._clock.monotonic() - started < _TURN_SECONDS:
+        while self._is_free() and self._mailbox.commands and self._clock.monotonic() - started < _TURN_SECONDS:
             payload, is_retained = self._mailbox.commands.popleft()
             try:
                 command, signer = self.guard.admit(payload, is_retained)
             except RefusalError as refusal:
                 self._refuse(payload, refusal)
             else:
-                self._answer(command.id, self._obey(command, f"{printable(command.operator, 64)} (key {signer.name})"))
+                task = command, f"{printable(command.operator, 64)} (key {signer.name})"
+                if isinstance(command.request, Rollout):
+                    self._rollout = threading.Thread(target=self._obey, args=task, name="rollout", daemon=True)
+                    self._rollout.start()
+                else:
+                    self._obey(*task)
 
-    def _obey(self, command: Command, operator: str) -> Answer:
+    def _is_free(self) -> bool:
+        """Commands run one at a time, in order."""
+        is_busy = self._rollout is not None and self._rollout.is_alive()
+        while self._finished:
+            self._conclude(*self._finished.pop())
+        return not is_busy
+
+    def _obey(self, command: Command, operator: str) -> None:
         verb = command.request
         try:
             answer = Answer(self._sensor, "done", self._perform(verb, operator))
@@ -64,12 +79,16 @@ class Remote:
             answer = Answer(self._sensor, "failed", error=str(error))
         except Exception as error:  # no command may end detection
             answer = Answer(self._sensor, "failed", error=f"{verb.name} failed unexpectedly ({error!r})")
+        self._finished.append((command, operator, answer))
+
+    def _conclude(self, command: Command, operator: str, answer: Answer) -> None:
+        verb = command.request
         outcome = f"{verb.name} {command.id} by {operator}: {answer.error or 'done'}."
         if verb.is_query:
             log.info("Query %s", outcome)
         else:
             self._report("command", f"Command {outcome}")
-        return answer
+        self._answer(command.id, answer)
 
     def _refuse(self, payload: bytes, refusal: RefusalError) -> None:
         if not self._refused_lately:

@@ -25,6 +25,10 @@ class Change(Verb, frozen=True):
     is_query: ClassVar[bool] = False
 
 
+class Status(Verb, frozen=True):
+    pass
+
+
 class Incidents(Verb, frozen=True):
     incident: Text | None = None  # an id or its start; without one, all that are kept
 
@@ -81,7 +85,7 @@ class Relearn(Change, frozen=True):
 class Rollout(Change, frozen=True):
     files: dict[str, bytes]  # a bundle's, by name
     model_name: Text
-    force: bool = False  # even if it does worse than the model in use
+    force: bool = False  # without the trial
 
 
 class Restore(Change, frozen=True):
@@ -89,7 +93,7 @@ class Restore(Change, frozen=True):
 
 
 AnyVerb = (
-    Incidents | Devices | Habits | Links | History | Evidence | Mutes | Audit
+    Status | Incidents | Devices | Habits | Links | History | Evidence | Mutes | Audit
     | Accept | Mute | Unmute | Relearn | Rollout | Restore
 )  # fmt: skip
 

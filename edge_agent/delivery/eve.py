@@ -12,7 +12,6 @@ from edge_agent.events import Event
 
 log = logging.getLogger(__name__)
 
-_COUNTS = ("pkts_toserver", "pkts_toclient", "bytes_toserver", "bytes_toclient")
 _WORDS = {"arp": "ARP", "internet": "Internet"}
 
 
@@ -23,7 +22,6 @@ def for_siem(event: Event) -> Event:
     incident, alert = event["incident"], event["alert"]
     name = " ".join(_WORDS.get(word, word) for word in str(incident.get("kind", "anomaly")).split("_"))
     flow = {"start": incident["start"], "end": incident["end"]}
-    flow |= {key: count for key, count in event.get("flow", {}).items() if key in _COUNTS}
     shaped = event | {"flow": flow, "incident": incident | {"summary": alert["signature"]}}
     if incident["state"] == "open":
         return shaped | {"alert": alert | {"signature": f"CDA-ADN {name}"}}

@@ -6,6 +6,7 @@ from importlib.metadata import version
 from edge_agent.delivery.sensor import topic
 
 BIRTH_TOPIC = "homeassistant/status"
+LAST_ALERT = "last_alert"  # a retained copy, or a reload would leave that entity unknown
 DISCOVERY_TOPICS = "homeassistant/+/+/+/config"
 
 _GAUGE = {"state_class": "measurement"}
@@ -20,7 +21,7 @@ _ENTITIES: list[tuple[str, str, str, str, dict]] = [
         "'ON' if value_json.open_incidents else 'OFF'",
         {"device_class": "problem"},
     ),
-    ("sensor", "Last alert", "alerts", "value_json.alert.signature[:255]", {}),
+    ("sensor", "Last alert", LAST_ALERT, "value_json.alert.signature[:255]", {}),
     ("sensor", "State", "status", "value_json.state", _STATES),
     ("sensor", "Learning", "status", "(100 * value_json.progress) | round", {"unit_of_measurement": "%"}),
     ("sensor", "Devices", "status", "value_json.devices", _GAUGE),

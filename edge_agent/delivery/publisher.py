@@ -18,7 +18,7 @@ from pathlib import Path
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.connection import Backoff, BrokerError, ClosedError, Connection, Login, RefusedError, Terms
 from edge_agent.delivery.dialling import Endpoints
-from edge_agent.delivery.home_assistant import BIRTH_TOPIC, DISCOVERY_TOPICS, discovery_messages
+from edge_agent.delivery.home_assistant import BIRTH_TOPIC, DISCOVERY_TOPICS, LAST_ALERT, discovery_messages
 from edge_agent.delivery.mailbox import KEEP_SESSION_S, Mailbox
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.delivery.refusals import Refusals
@@ -55,6 +55,7 @@ class Publisher:
         self._errors: dict[str, str] = {}  # standing problems, by topic, "connection" or "name"
         self._refusals, self._terms = Refusals(), Terms()
         self._retained_due: dict[str, bytes] = {}  # by topic
+        self._last_alert: dict[str, str] = {}  # by its topic
         self._subscriptions_due: list[str] = []
         self.mailbox = Mailbox()
         self.mailbox.wake = self._wake
@@ -209,7 +210,8 @@ class Publisher:
 
     def _introduce(self) -> None:
         self._retained_due.clear()
-        for name, payload in {**self._discovery, topic(self._sensor, "availability"): "online"}.items():
+        online = {topic(self._sensor, "availability"): "online"}
+        for name, payload in (self._discovery | online | self._last_alert).items():
             self._retain(name, payload)
         self._status_is_new = True
 
@@ -266,6 +268,9 @@ class Publisher:
         entry = outbox.oldest(room)
         if entry and self._publish_event(connection, entry.topic, entry.payload):
             outbox.remove(entry)
+            if self._discovery and entry.topic == "alerts":
+                self._last_alert = {topic(self._sensor, LAST_ALERT): entry.payload.decode()}
+                self._retain(topic(self._sensor, LAST_ALERT), entry.payload.decode())
         return entry is not None
 
     def _publish_event(self, connection: Connection, leaf: str, payload: bytes) -> bool:

@@ -3,6 +3,8 @@
 import hashlib
 import io
 import json
+from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 
@@ -33,12 +35,15 @@ class Bundle:
     heads: Heads
     published_threshold: float | None = None  # set for a model that scores as the paper does
     engine: Engine | None = None
+    name: str = ""  # for people; `rollout` gives one
 
     @property
     def graph_hash(self) -> str:
         return _hash(self.graph)
 
-    def save(self, folder: Path) -> None:
+    @property
+    def files(self) -> dict[str, bytes]:
+        """The manifest is last: until it's there, the hashes show that the bundle is incomplete."""
         heads = io.BytesIO()
         np.savez(heads, **self.heads._asdict())
         files = {GRAPH: self.graph, HEADS: heads.getvalue()} | ({ENGINE: self.engine.plan} if self.engine else {})
@@ -48,10 +53,13 @@ class Bundle:
             "published_threshold": self.published_threshold,
             "engine": self.engine and {"tensorrt": self.engine.tensorrt, "gpu": self.engine.gpu},
             "layout": asdict(self.layout),
+            **({"name": self.name} if self.name else {}),
         }
+        return {**files, MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}
+
+    def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        # The manifest goes last: until it's there, the hashes show that the bundle is incomplete.
-        for name, content in {**files, MANIFEST: json.dumps(manifest, indent=1).encode() + b"\n"}.items():
+        for name, content in self.files.items():
             with replacing(folder / name) as file:
                 file.write(content)
         if not self.engine:
@@ -59,23 +67,35 @@ class Bundle:
 
     @classmethod
     def load(cls, folder: Path = PACKAGED_MODEL) -> "Bundle":
+        return cls.read(lambda name: (folder / name).read_bytes(), str(folder))
+
+    @classmethod
+    def read(cls, content_of: Callable[[str], bytes], folder: str) -> "Bundle":
         remedy = "copy the bundle again, or write a new one with edge-export"
         try:
-            manifest = json.loads((folder / MANIFEST).read_bytes())
+            manifest = json.loads(content_of(MANIFEST))
             if manifest["format_version"] > FORMAT_VERSION:
                 raise UserError(f"the model bundle {folder} is from a newer release; upgrade cda-adn")
             built = manifest.get("engine")
-            files = {name: (folder / name).read_bytes() for name in (GRAPH, HEADS, *([ENGINE] if built else []))}
+            files = {name: content_of(name) for name in (GRAPH, HEADS, *([ENGINE] if built else []))}
             for name, content in files.items():
                 if _hash(content) != manifest["sha256"][name]:
                     raise UserError(f"the model bundle {folder} is damaged: {name} doesn't match its hash; {remedy}")
             heads = Heads(**np.load(io.BytesIO(files[HEADS])))
             engine = Engine(files[ENGINE], **built) if built else None
-            return cls(files[GRAPH], Layout(**manifest["layout"]), heads, manifest["published_threshold"], engine)
+            layout, threshold = Layout(**manifest["layout"]), manifest["published_threshold"]
+            return cls(files[GRAPH], layout, heads, threshold, engine, str(manifest.get("name", "")))
         except OSError as error:
             raise UserError(f"can't read the model bundle: {error.filename}: {error.strerror}; {remedy}") from error
         except (ValueError, KeyError, TypeError) as error:
             raise UserError(f"the model bundle {folder} is damaged: {MANIFEST} is unreadable; {remedy}") from error
+
+
+def name_in(folder: Path) -> str:
+    """What the bundle in a folder is called, which by default is what the folder is."""
+    with suppress(OSError, ValueError, KeyError, TypeError):
+        return str(json.loads((folder / MANIFEST).read_bytes())["name"])
+    return "packaged" if folder.resolve() == PACKAGED_MODEL.resolve() else folder.resolve().name
 
 
 def _hash(content: bytes) -> str:

@@ -6,23 +6,28 @@ import threading
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from dataclasses import replace
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from edge_agent.control import verbs
+from edge_agent.control.gateway import Gateway
 from edge_agent.delivery.connection import Endpoints
 from edge_agent.delivery.publisher import Publisher
 from edge_agent.delivery.systemd import notify
-from edge_agent.engine import Engine, Policy, Step
+from edge_agent.engine import Engine, Step
 from edge_agent.errors import UserError
 from edge_agent.events import Event
+from edge_agent.evidence.witness import Witness
 from edge_agent.files import replacing
 from edge_agent.live.footprint import release
 from edge_agent.live.models import ModelReloader
 from edge_agent.live.recorder import Recorder
 from edge_agent.live.shedding import Shedder, connections_in, without_own
+from edge_agent.live.steering import Settings, Steering
 from edge_agent.live.tap import Batch, Tap
 from edge_agent.live.warmup import warm_up
 from edge_agent.site.folder import StateFolder
@@ -50,14 +55,17 @@ class Agent:
         self,
         tap: Tap,
         state: StateFolder,
-        policy: Policy,
+        settings: Settings,
         publisher: Publisher | None,
         show: Callable[[list[Event]], None],
         model: Path | None = None,
         backend: str = "auto",
     ) -> None:
-        self._tap, self._state, self._policy, self._publisher, self._show = tap, state, policy, publisher, show
-        self._clock = tap.clock
+        self._tap, self._state, self._publisher, self._print = tap, state, publisher, show
+        self._clock, self._origin, mailbox = tap.clock, settings.policy.origin, publisher.mailbox if publisher else None
+        self.steering = Steering(settings, state.ledger, mailbox, self._perform, self.report, self._clock)
+        self._gateway = Gateway(state, backend, now=self._clock.time, pinned_model=model)
+        self._witness = Witness(state, tap.recent, self._clock)
         self._reported_at: dict[str, float] = {}
         self._reported_losses = dict.fromkeys(_LOSSES, 0)
         self._flows = self._alerts = 0
@@ -83,10 +91,11 @@ class Agent:
             outcome = "using its backup for what is unreadable" if contents.profile else "learning anew"
             self.report("profile_damaged", f"{self._state.database} is damaged; setting it aside and {outcome}.")
         suspicions = [each for each in profile.suspicions if each.id not in contents.incidents]
-        self.engine = Engine(detector, self._policy, profile.site, [*contents.incidents.values(), *suspicions])
+        self.engine = Engine(detector, self.steering.policy, profile.site, [*contents.incidents.values(), *suspicions])
         if profile.counters is not None:
             self.engine.activity.resume(profile.counters)
         self._recorder = Recorder(store, contents, self.engine, self._clock, self.report)
+        self.steering.steer(self.engine, self._recorder.decisions)
         return contents.unsent
 
     def run(self, stop: threading.Event) -> None:
@@ -112,6 +121,7 @@ class Agent:
             for write in (
                 lambda: self._recorder.save_incidents(is_final=True),
                 lambda: self._recorder.save_profile(is_final=True),
+                lambda: self._witness.save(is_asked=True),
                 lambda: self._publish_status("stopped"),
             ):
                 self._disk_failed_at = -np.inf
@@ -150,7 +160,9 @@ class Agent:
         alerts = [event for event in events if "incident" in event]
         self._alerts += len(alerts)
         self._recorder.note(step)
+        self._witness.note(step)
         self._write(lambda: self._recorder.save_incidents(alerts))
+        self._write(lambda: self._witness.save(alerts))
         self._send(events)
         self._show(events)
         if alerts:
@@ -160,6 +172,8 @@ class Agent:
         """Follows the operator and the learning."""
         engine = self.engine
         self._recorder.follow_operator()
+        self.steering.take_commands()
+        self.steering.steer(engine, self._recorder.decisions)
         if detector := self._models.changed():
             engine.use(detector, engine.site)
         self._write(self._recorder.save_profile)
@@ -170,6 +184,17 @@ class Agent:
             release()
         if not engine.is_watching and abs(engine.progress - self._progress_told) >= 0.1:
             self._progress_told = log_progress(self._tap.interface, engine)
+
+    def _perform(self, verb: verbs.AnyVerb, operator: str) -> Any:
+        """A command from the broker."""
+        if isinstance(verb, verbs.Rollout):  # on another thread, so it keeps to the state folder
+            return self._gateway.perform(verb, operator)
+        self._write(lambda: self._recorder.save_incidents(is_final=True))
+        self._write(lambda: self._witness.save(is_asked=isinstance(verb, verbs.History)))
+        self._write(lambda: self._recorder.save_profile(is_final=isinstance(verb, verbs.Relearn)))
+        result = replace(self._gateway, live_site=self.engine.site, live_status=self.status).perform(verb, operator)
+        self._recorder.follow_operator(has_acted=not verb.is_query)
+        return result
 
     def _write(self, write: Callable[[], None]) -> None:
         """What isn't written now stays due."""
@@ -189,13 +214,17 @@ class Agent:
     def report(self, kind: str, message: str) -> None:
         log.warning("%s", message)
         self._reported_at[kind] = self._clock.monotonic()
-        events = [self._policy.origin.health(self._clock.time(), kind, message)]
+        events = [self._origin.health(self._clock.time(), kind, message)]
         self._send(events)
         self._show(events)
 
     def show_delivery_health(self) -> None:
         if self._publisher:
             self._show(self._publisher.take_health())
+
+    def _show(self, events: list[Event]) -> None:
+        self.steering.log(events)
+        self._print(events)
 
     def _send(self, events: list[Event]) -> None:
         if self._publisher:
@@ -214,6 +243,8 @@ class Agent:
             "skipped_operations": tap.skipped_operations + tap.dissector.dropped,
             "dropped_habits": self.engine.site.habits.dropped + self.engine.site.operations.dropped,
             "dropped_devices": self.engine.site.inventory.dropped,
+            "skipped_evidence": self._witness.pcaps.skipped,
+            "refused_commands": self.steering.refused,
         }
 
     def _report_losses(self) -> None:
@@ -226,17 +257,19 @@ class Agent:
     def _publish_status(self, state: str) -> None:
         engine = self.engine
         self.status = status = {
-            "sensor": self._policy.origin.sensor,
+            "sensor": self._origin.sensor,
             "version": self._version,
             "state": state,
             "progress": round(engine.progress, 2),
             "interface": self._tap.interface,
             "backend": engine.detector.backend,
             "model": engine.detector.graph_hash[:12],
+            "model_name": self._models.name,
             "devices": len(engine.site.inventory),
             "habits": len(engine.site.habits) + len(engine.site.operations),
             "open_incidents": len(engine.tracker.open),
             "threshold": round(engine.threshold, 2) if engine.is_watching else None,
+            **self.steering.facts,
             "updated": self._clock.time(),
             "counters": self._counters(),
             **({"mqtt": self._publisher.stats()} if self._publisher else {}),

@@ -6,7 +6,7 @@ from pathlib import Path
 from edge_agent.errors import UserError
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.bundle import MANIFEST
+from edge_agent.inference.bundle import MANIFEST, name_in
 from edge_agent.inference.scorer import Detector
 from edge_agent.live.recorder import Report
 from edge_agent.site.folder import StateFolder, stamp
@@ -18,6 +18,7 @@ class ModelReloader:
     def __init__(self, state: StateFolder, chosen: Path | None, backend: str, report: Report) -> None:
         self._state, self._chosen, self._backend, self._report = state, chosen, backend, report
         self._stamp = stamp(self._folder / MANIFEST)
+        self.name = name_in(self._folder)  # of the one in use
 
     @property
     def _folder(self) -> Path:
@@ -29,7 +30,7 @@ class ModelReloader:
         except UserError as error:
             if self._folder != self._state.model:
                 raise
-            detector = load_detector(PACKAGED_MODEL, self._backend)
+            detector, self.name = load_detector(PACKAGED_MODEL, self._backend), name_in(PACKAGED_MODEL)
             self._report("update_refused", f"Using the packaged model, because {error}.")
             return detector
 
@@ -42,5 +43,6 @@ class ModelReloader:
         except UserError as error:
             self._report("update_refused", f"Carrying on unchanged: {error}.")
             return None
-        log.info("Picked up a new model.")
+        self.name = name_in(self._folder)
+        log.info("Picked up a new model, %s.", self.name)
         return detector

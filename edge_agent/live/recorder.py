@@ -37,6 +37,10 @@ class Recorder:
         site = self._engine.site
         return site.flows, site.fitted_at, site.graph_hash
 
+    @property
+    def decisions(self) -> Sequence[Decision]:
+        return self._decisions
+
     def note(self, step: Step) -> None:
         if len(step.seen):
             self.timeline.add(step.seen["flow"]["end"], step.scores)
@@ -79,9 +83,10 @@ class Recorder:
             self._saved_at, self._saved = self._clock.monotonic(), self._progress
             self._backed_up_age = site.age if is_backup_due else self._backed_up_age
 
-    def follow_operator(self) -> bool:
+    def follow_operator(self, has_acted: bool = False) -> bool:
         """Takes up the decisions since the last call. True if one replaced the profile."""
-        if (new := stamp(self._store.state.database)) == self._stamp or self._needs_rewrite:
+        new = stamp(self._store.state.database)  # which can miss a write that closely follows another
+        if (new == self._stamp and not has_acted) or self._needs_rewrite:
             return False
         self._stamp, before = new, self._decisions
         try:

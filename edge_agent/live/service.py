@@ -15,6 +15,7 @@ from edge_agent.engine import Engine, Policy
 from edge_agent.events import Event
 from edge_agent.inference.scorer import Detector
 from edge_agent.live.agent import Agent, log_progress
+from edge_agent.live.steering import Settings
 from edge_agent.live.tap import Tap
 from edge_agent.live.warmup import warm_up
 from edge_agent.site.folder import StateFolder
@@ -33,7 +34,7 @@ def _stop_on_signal() -> threading.Event:
 def serve(
     interface: str,
     state: StateFolder,
-    policy: Policy,
+    settings: Settings,
     broker: Broker | None,
     show: Callable[[list[Event]], None],
     *,
@@ -41,8 +42,9 @@ def serve(
     backend: str,
     home_assistant: bool,
     metrics: str | None,
+    read_again: Callable[[], Settings],
 ) -> None:
-    """Runs until SIGTERM or SIGINT."""
+    """Runs until SIGTERM or SIGINT. SIGHUP has it read the settings again."""
 
     def show_if_possible(events: list[Event]) -> None:
         try:
@@ -59,14 +61,15 @@ def serve(
         stack.enter_context(state.owned())
         publisher = None
         if broker:
-            publisher = Publisher(broker, policy.origin.sensor, state.outbox, home_assistant=home_assistant)
-        agent = Agent(tap, state, policy, publisher, show_if_possible, model, backend)
+            publisher = Publisher(broker, settings.policy.origin.sensor, state.outbox, home_assistant=home_assistant)
+        agent = Agent(tap, state, settings, publisher, show_if_possible, model, backend)
         if metrics:
             from edge_agent.delivery.metrics import serve_metrics
 
             serve_metrics(metrics, lambda: agent.status, agent.report)
         stack.enter_context(tap)
         stop = _stop_on_signal()
+        signal.signal(signal.SIGHUP, lambda *_: agent.steering.reload_soon(read_again))
         if publisher:
             stack.callback(agent.show_delivery_health)  # closing the queue can fail too
             stack.enter_context(publisher)

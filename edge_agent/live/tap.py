@@ -13,6 +13,7 @@ from edge_agent.capture.decode import Decoder
 from edge_agent.capture.legibility import Legibility
 from edge_agent.capture.live import DELAY, LinkDownError, SharedRingCapture, SocketCapture, open_interface
 from edge_agent.errors import UserError
+from edge_agent.evidence.recent import RecentPackets
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
 from edge_agent.protocols.dissector import Dissector
@@ -61,6 +62,7 @@ class Tap:
         with suppress(LinkDownError):  # the first round reports it
             self._capture = opener(interface)
         self.decoder, self.table, self.dissector = Decoder(), FlowTable(TABLE_FLOWS), Dissector()
+        self.recent = RecentPackets()
         self.kernel_drops = self.skipped_flows = self.skipped_operations = 0
         self.blindness = ""  # why nothing is seen, if so
         self.beat = self._heard_at = clock.monotonic()  # of the thread's last round
@@ -163,6 +165,7 @@ class Tap:
                     age = self._now() - frames["time"]
                     frames["time"] += self._step * (np.abs(age - self._step) < np.abs(age))
                 packets = self.decoder.decode(data, frames)
+                self.recent.hold(data, frames, packets)
                 self._hand_over_operations(self.dissector.parse(data, packets))
                 self._hand_over(self.table.add(packets))
         except OSError:  # a plain socket fails when its link goes down

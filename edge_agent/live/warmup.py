@@ -10,6 +10,7 @@ import numpy as np
 from edge_agent.capture.decode import FRAME, Decoder
 from edge_agent.capture.live import index_block
 from edge_agent.compiled import CACHE, say_compiling
+from edge_agent.evidence.recent import RecentPackets
 from edge_agent.features.activity import Activity
 from edge_agent.flows.community_id import community_id
 from edge_agent.flows.record import FLOW, TCP
@@ -38,6 +39,7 @@ def _call_each() -> None:
     flows["proto"] = TCP
     index_block(data, frames)
     packets = Decoder().decode(data, frames)
+    RecentPackets(8).hold(data, frames, packets)
     list(FlowTable(8).add(packets))
     operations, site = Dissector().parse(data, packets), Site(Inventory(8), Habits(limit=8), OperationHabits(8))
     seen = Activity(8, site.inventory).observe(flows)

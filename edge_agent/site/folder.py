@@ -147,7 +147,7 @@ class StateFolder:
         """Copies a bundle in, and makes it the model."""
         self.create()
         plan = bundle.engine.plan if bundle.engine else b""
-        facts = repr((bundle.layout, bundle.published_threshold)).encode()
+        facts = repr((bundle.layout, bundle.published_threshold, bundle.name)).encode()
         digest = hashlib.sha256(b"".join([bundle.graph, plan, facts, *(part.tobytes() for part in bundle.heads)]))
         kept = self.path / "models" / digest.hexdigest()[:12]
         with self.editing():

@@ -156,7 +156,7 @@ def test_light_commands_import_nothing_heavy(state, arguments):
 
 def test_the_example_config_and_the_manual_cover_the_options(state, tmp_path):
     example = re.sub(r"(?m)^#(?=\S)", "", (ROOT / "configs/agent.toml").read_text())
-    assert set(tomli.loads(example)) == set(_OPTIONS) - {"read", "scores", "output", "json"}
+    assert set(tomli.loads(example)) == set(_OPTIONS) - {"read", "scores", "output", "json", "csv"}
     (tmp_path / "all.toml").write_text(example)
     edge("--config", tmp_path / "all.toml", "status", "--state", state)
     manual = (ROOT / "docs/agent.md").read_text()
@@ -168,6 +168,6 @@ def test_root_leaves_the_service_its_files(state, other_bundle):
         subprocess.run(["chown", "-R", "12345", state], check=True, capture_output=True)
     except subprocess.CalledProcessError:
         pytest.skip("needs root")
-    edge("rollout", other_bundle, "--state", state)
+    edge("rollout", other_bundle, "--force", "--state", state)
     edge("relearn", "--state", state)
     assert {path.stat().st_uid for path in state.rglob("*")} == {12345}

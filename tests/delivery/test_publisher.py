@@ -146,8 +146,10 @@ def test_home_assistant_discovery(broker, subscriber):
     with publisher_for(broker, home_assistant=True) as publisher:
         publisher.set_status(STATUS)
         publisher.send([alert(signature="x" * 300)])
-        wait_for(lambda: subscriber.events("/status") and subscriber.events())
-        latest = {message.topic: message.payload for message in subscriber.messages}
+        wait_for(lambda: subscriber.events("/status") and subscriber.events("/last_alert"))
+        with Subscriber(broker) as reloaded:
+            wait_for(lambda: all(map(reloaded.payloads, ("/status", "/availability", "/last_alert"))))
+        latest = {message.topic: message.payload for message in reloaded.messages}
         configs, shown = subscriber.events("/config"), {}
         for config in configs:
             assert latest[config["availability_topic"]] == b"online"

@@ -15,6 +15,7 @@ from edge_agent.files import DEMO
 from edge_agent.flows.record import SYN
 from edge_agent.incidents.alerts import Origin
 from edge_agent.live.agent import Agent
+from edge_agent.live.steering import Settings
 from edge_agent.live.tap import Tap
 from edge_agent.site.folder import StateFolder
 
@@ -104,12 +105,13 @@ class Link:
 
 
 class Simulation:
-    def __init__(self, folder: Path, link: Any = None, publisher: Any = None, **policy: Any) -> None:
+    def __init__(self, folder: Path, link: Any = None, publisher: Any = None, keys: Any = (), **policy: Any) -> None:
         self.link, self.state = link or Link(), StateFolder(folder)
         self.events: list[dict] = []
         self.state.create()
         self.tap = Tap("sim0", lambda _: self.link, self.link)
-        self.agent = Agent(self.tap, self.state, Policy(Origin("sim", "sim0"), **policy), publisher, self.events.extend)
+        self.settings = Settings(Policy(Origin("sim", "sim0"), **policy), keys)
+        self.agent = Agent(self.tap, self.state, self.settings, publisher, self.events.extend)
 
     def turn(self) -> None:
         self.tap.turn()

@@ -206,7 +206,7 @@ def test_damage_at_start(state, damaged, outcome):
 
 
 def test_one_flipped_bit_in_any_file_stops_nothing(state, other_bundle, tmp_path):
-    edge("rollout", other_bundle, "--state", state)
+    edge("rollout", other_bundle, "--force", "--state", state)
     sim = restarted(state)
     sim.run(6, scan())
     sim.agent.close()

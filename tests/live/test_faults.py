@@ -12,7 +12,7 @@ import pytest
 
 from edge_agent.files import DEMO, PACKAGED_MODEL
 from tests.broker import wait_for
-from tests.commands.cli import edge, openings
+from tests.commands.cli import edge, events_in, openings
 from tests.live.test_service import Running, broker_on, send_udp, start, subscribe
 from tests.testbed import unavailable
 from tests.testbed.network import Network
@@ -71,7 +71,7 @@ def test_a_run_as_root_leaves_only_private_files_of_the_folders_owner(net, state
     state.chmod(0o755)
     for path in (state, *state.rglob("*")):
         os.chown(path, SERVICE_USER, SERVICE_USER)
-    assert edge("rollout", PACKAGED_MODEL, "--state", state).returncode == 0
+    assert edge("rollout", PACKAGED_MODEL, "--force", "--state", state).returncode == 0
     agent = start(net, state, mqtt=NO_BROKER, prefix=("sh", "-c", 'umask 0; exec "$@"', "sh"))
     scan(net, agent)
     agent.process.kill()  # which leaves SQLite's side files too
@@ -95,8 +95,24 @@ def test_what_is_not_the_agents_keeps_its_mode_and_owner(state, tmp_path):
         path.touch()
         path.chmod(0o644)
     (state / "outbox.db.damaged").symlink_to(others[1])
-    assert edge("rollout", PACKAGED_MODEL, "--state", state).returncode == 0
+    assert edge("rollout", PACKAGED_MODEL, "--force", "--state", state).returncode == 0
     assert [(path.stat().st_uid, stat.S_IMODE(path.stat().st_mode)) for path in others] == [(0, 0o644)] * 2
+
+
+def test_sighup_reads_the_config_again(net, state, tmp_path):
+    config, log = tmp_path / "agent.toml", tmp_path / "eve.json"
+    config.write_text('mute = "all"')
+    agent = start(net, state, "--config", config)
+    for text, kind in (("mute = [", "update_refused"), (f'eve = "{log}"\nwindows = 7', "restart_needed")):
+        config.write_text(text)
+        agent.process.send_signal(signal.SIGHUP)
+        agent.until(lambda kind=kind: kind in agent.health)
+    scan(net, agent)
+    agent.stop()
+    [alert] = [event for event in events_in(log.read_text()) if event["event_type"] == "alert"]
+    pcap = state / "evidence" / f"{alert['incident']['id']}.pcap"
+    assert alert["alert"]["signature"].startswith("CDA-ADN ")
+    assert alert["src_ip"] in edge("flows", "--read", pcap).stdout
 
 
 def test_a_taken_metrics_port_and_sighup_stop_nothing(net, state):
