@@ -19,7 +19,7 @@ from edge_agent.desk.database import Database
 from edge_agent.desk.fleet import Sensor
 from edge_agent.errors import UserError
 
-WAIT_S = 15.0
+RETRY_S = 30.0
 WORKERS = 6
 MAX_WAITING = 100
 MAX_REMEMBERED = 2000
@@ -90,7 +90,7 @@ class Questions:
     def _refresh(self, sensor: str, verb: verbs.AnyVerb, operator: str, max_age: float) -> str:
         key, now = (sensor, verb), time.monotonic()
         with self._lock:
-            patience = min(max_age, 2 * WAIT_S) if self._troubles.get(key) else max_age
+            patience = min(max_age, RETRY_S) if self._troubles.get(key) else max_age
             if now - self._asked.get(key, -float("inf")) > patience and not self._waiting.full():
                 self._waiting.put((sensor, verb, operator))
                 self._asked[key] = now

@@ -6,7 +6,7 @@ import logging
 import socket
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -15,6 +15,8 @@ from pathlib import Path
 import waitress
 
 from edge_agent.control.client import Client
+from edge_agent.control.messages import Answer
+from edge_agent.control.verbs import AnyVerb
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.eve import EveLog
 from edge_agent.desk.access import MAX_REQUEST_BYTES, token_in
@@ -24,7 +26,7 @@ from edge_agent.desk.context import Desk
 from edge_agent.desk.database import Database
 from edge_agent.desk.feed import Feed
 from edge_agent.desk.intake import Intake
-from edge_agent.desk.questions import WAIT_S, WORKERS, Ask, Questions
+from edge_agent.desk.questions import WORKERS, Ask, Questions
 from edge_agent.errors import UserError
 from edge_agent.files import private_folder
 
@@ -41,13 +43,16 @@ def serve_fleet(folder: Path, address: str, broker: Broker, client: Client | Non
         intake = Intake(db, eve.write) if eve else Intake(db)
         feed = Feed(broker, db.client_id, intake)
         jobs: list[Job] = [feed.run]
-        ask: Ask | None = None
-        if client:
-            ask = lambda sensors, verb, operator: replace(client, operator=operator).ask(sensors, verb, wait=WAIT_S)  # noqa: E731
+        ask: Ask | None = partial(_ask_as, client) if client else None
+        if ask:
             jobs.append(partial(catch_up, db, feed, intake, ask))
         else:
             log.info("Without --signing-key, the desk shows what sensors publish, but can't ask or command them.")
         _serve(Desk(db, Questions(db, ask), ask, lambda: feed.trouble), listener, jobs)
+
+
+def _ask_as(client: Client, sensors: Sequence[str], verb: AnyVerb, operator: str) -> list[Answer]:
+    return replace(client, operator=operator).ask(sensors, verb)
 
 
 def serve_demo(folder: Path, address: str, eve: EveLog | None) -> None:

@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import subprocess
-import sys
 import time
 
 from edge_agent.desk.app import create_app
@@ -13,17 +12,9 @@ from edge_agent.desk.database import Database
 from edge_agent.desk.intake import Intake, Message
 from edge_agent.desk.questions import Questions
 from tests.broker import wait_for
-from tests.commands.cli import error_of
+from tests.commands.cli import EDGE_AGENT
 
 TOKEN = "a-token-that-is-long-enough"
-PROGRAM = "from edge_agent.commands import desk, shell; shell.run(desk.desk)"
-DESK = (sys.executable, "-c", PROGRAM)
-
-
-def refusal(*options, prelude=""):
-    """The one line of a desk that doesn't start."""
-    command = [sys.executable, "-c", prelude + PROGRAM, *map(str, options)]
-    return error_of(subprocess.run(command, capture_output=True, text=True, timeout=120))
 
 
 class Rig:
@@ -57,7 +48,7 @@ class Running:
     def __init__(self, log, *options):
         self._log = log
         with log.open("w") as file:
-            command = [*DESK, "--listen", 0, *options]
+            command = [*EDGE_AGENT, "desk", "--listen", 0, *options]
             self.process = subprocess.Popen([*map(str, command)], stderr=file)
 
     @property

@@ -14,9 +14,9 @@ from edge_agent.desk import catch_up
 from edge_agent.desk.feed import Feed
 from edge_agent.desk.intake import Intake
 from tests.broker import Mosquitto, wait_for
-from tests.commands.cli import events_in
+from tests.commands.cli import edge, error_of, events_in
 from tests.delivery.examples import STATUS, alert
-from tests.desk.rig import refusal, running
+from tests.desk.rig import running
 
 pytestmark = pytest.mark.broker
 
@@ -49,7 +49,7 @@ def test_a_kill_of_the_desk_and_a_restart_of_the_broker_lose_nothing(tmp_path):
         options = ("--state", tmp_path, "--mqtt", broker.url, "--eve", eve)
         with running(tmp_path / "first.log", *options) as desk:
             desk.until("Connected")
-            assert "another desk is using" in refusal("--listen", 0, *options)
+            assert "another desk is using" in error_of(edge("desk", "--listen", 0, *options, status=1))
             publish(broker, "alerts", *(alert(f"n{n}") for n in range(100)))
             desk.process.kill()
         publish(broker, "alerts", *(alert(f"n{n}") for n in range(100, 150)))
