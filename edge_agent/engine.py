@@ -73,6 +73,7 @@ class Engine:
         self.tracker = Tracker(policy.origin, self._bar, incidents)
         self.activity = Activity(inventory=site.inventory)
         self._carriers = Carriers()
+        self._scorer: Scorer | None = None
         self._clock: float | None = None
         self._early: list[tuple[np.ndarray, np.ndarray]] = []  # flows from before the first fit, and their ages
         self.use(detector, site)
@@ -189,6 +190,7 @@ class Engine:
         if site.fitted_at is None:
             return
         habits = site.habits.all
+        self._scorer = None  # its memory is needed for the next
         self._baseline = baseline = Baseline(habits, site.fitted_at)
         if before:
             record_rises(habits, before, baseline, since, site.fitted_at - since - schedule.refine_seconds)
@@ -208,7 +210,7 @@ class Engine:
             return math.inf
         if self.detector.published_threshold is not None:
             return SUSPECT
-        return self._sensitivity.bar(finding.subject, finding.kind.family)
+        return self._sensitivity.bar(finding)
 
     def _judged(self, seen: np.ndarray, operations: np.ndarray, topics: np.ndarray) -> Iterator[Judged]:
         site = self.site
@@ -246,7 +248,7 @@ class Engine:
             mark(self.tracker.add(finding))
 
     def _judge(self, seen: np.ndarray, ages: np.ndarray, inside: Iterator[Found]) -> Judged:
-        assert self._baseline
+        assert self._baseline and self._scorer
         site, scored = self.site, self._scorer.score(seen)
         is_muted, cases = muted(self.policy.mute, seen["flow"]), np.zeros(len(seen), np.uint64)
         cases[is_muted & (scored.scores > SUSPECT)] = EXCUSED  # not learned, so lifting the rule brings the alert back

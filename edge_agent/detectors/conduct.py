@@ -33,6 +33,11 @@ class Conduct:
     def has(self, feature: str) -> np.ndarray:
         return self.scored.features[feature][self.rows] > 0
 
+    @property
+    def others(self) -> np.ndarray:
+        """How many devices have the habit of using this service of this peer."""
+        return self.scored.features.others[self.rows]
+
     def amount(self, measure: str) -> np.ndarray:
         return np.expm1(self.seen["measures"][:, MEASURE_NAMES.index(measure)])
 

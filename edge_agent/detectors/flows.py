@@ -92,6 +92,7 @@ class FlowDetector:
             "within": _alternatives(conduct, top, _IS_CLAIM[numbers[top]]),
             "size": sizes,
             "is_blatant": np.logical_or.reduceat(is_blatant[order], starts),
+            "is_grave": (conduct.is_first_control | _IS_CLAIM[numbers])[top],
             "is_probe": conduct.is_probe[top],
             "is_upkeep": conduct.is_upkeep[top],
             "is_stranger": conduct.has("new_device")[top],

@@ -8,48 +8,78 @@ from edge_agent.features.services import hashed, is_private
 from edge_agent.flows.record import UDP
 from edge_agent.incidents import kinds
 
-_LIKE_DEVICES = 3
-_AMPLE = 20.0
 APPLIANCE_SERVERS = 8  # web servers a day; a device that turns to more has a person at it
-_MOST_FOR_BROWSING = 12.0
-_SLIGHT = 4.0
-_PLAIN_BYTES = 130
+_LIKE_DEVICES = 3
+_EVERYONE = 16  # a service with this many clients is open to all
+_SLIGHT, _MOST_FOR_BROWSING, _AMPLE = 4.0, 12.0, 20.0
+_PLAIN_BYTES, _LEASE_BYTES = 130, 600
 _FEW_FLOWS = 200
 _LOOK_UPS_A_FLOW = 8
+_CALM_FLOWS = 30  # in half an hour
+_MODEST_BYTES = 2e7
+_PRINTING_PORTS = (515, 631, 9100)
 
 
 def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: KeySet, is_settled: bool) -> np.ndarray:
     """What to divide each flow's score by. Scans, floods and guessing get none, nor does anything from outside."""
+    seen = conduct.seen
     is_first = np.isin(numbers, (kinds.NEW_CONTACT.number, kinds.NEW_DEVICE.number))
-    is_eligible = (is_first | (numbers == kinds.UNUSUAL_VOLUME.number)) & ~conduct.seen["src"]["is_outside"]
-    causes = (_joining(conduct, vacancies, is_settled) * is_first, _browsing(conduct), _housekeeping(conduct))
+    is_eligible = (is_first | (numbers == kinds.UNUSUAL_VOLUME.number)) & ~seen["src"]["is_outside"]
+    servers = np.maximum(seen["web_servers"], conduct.scored.features.web_servers[conduct.rows])
+    browsing = np.minimum(servers / APPLIANCE_SERVERS, _MOST_FOR_BROWSING)
+    causes = [
+        _joining(conduct, vacancies, browsing > 1) * is_first,
+        _browsing(conduct, browsing),
+        _office_work(conduct) * (browsing > 1),
+        _housekeeping(conduct),
+        _first_day(conduct, is_first) * (not is_settled),
+    ]
     # A lone packet that is neither from the site nor to it was damaged on the way, as happens on the air.
-    is_stray = conduct.seen["src"]["is_outside"] & (conduct.seen["dest"]["is_outside"] | conduct.seen["to_group"])
-    is_stray &= (conduct.seen["flow"]["src_packets"] <= 1) & (is_first | (numbers == kinds.INTERNET_PROBES.number))
+    is_stray = seen["src"]["is_outside"] & (seen["dest"]["is_outside"] | seen["to_group"])
+    is_stray &= (seen["flow"]["src_packets"] <= 1) & (is_first | (numbers == kinds.INTERNET_PROBES.number))
     return np.maximum(np.maximum.reduce(causes) * is_eligible, np.where(is_stray, _AMPLE, 1.0))
 
 
-def _joining(conduct: Conduct, vacancies: KeySet, is_settled: bool) -> np.ndarray:
-    """A device that only does what its like do has been switched on late, or has taken the place of one that died."""
-    seen, is_new = conduct.seen, conduct.has("new_device")
-    if is_settled:
-        is_vacant = vacancies.find(hashed(seen["dest"]["device"], seen["service"])) >= 0
-        return _AMPLE * (is_new & is_vacant & ~conduct.has("control"))
-    is_like_others = conduct.scored.features.others[conduct.rows] >= _LIKE_DEVICES
-    return np.maximum(_AMPLE * is_like_others, _SLIGHT * (is_new & seen["dest"]["is_outside"]))
+def _is_plain_use(conduct: Conduct) -> np.ndarray:
+    """Served, at a calm pace, and on neither a shell nor a controller."""
+    return ~conduct.has("control") & ~conduct.seen["failed"] & (conduct.amount("flow_trend") < _CALM_FLOWS)
 
 
-def _browsing(conduct: Conduct) -> np.ndarray:
+def _joining(conduct: Conduct, vacancies: KeySet, is_browsing: np.ndarray) -> np.ndarray:
+    """A device does what its like do: all of them, those on the same service, or the one whose place it has taken."""
+    seen = conduct.seen
+    is_alike = (conduct.others >= _LIKE_DEVICES) & (is_browsing | ~conduct.has("new_service"))
+    is_vacant = conduct.has("new_device") & (vacancies.find(hashed(seen["dest"]["device"], seen["service"])) >= 0)
+    return _AMPLE * ((is_alike | is_vacant | (conduct.others >= _EVERYONE)) & _is_plain_use(conduct))
+
+
+def _first_day(conduct: Conduct, is_first: np.ndarray) -> np.ndarray:
+    """The office wakes up, sensors are switched on late, and a camera sees its first visitor."""
+    seen, is_outbound = conduct.seen, conduct.seen["dest"]["is_outside"]
+    is_late = is_first & (conduct.others >= _LIKE_DEVICES)
+    is_newcomer = conduct.has("new_device") | seen["src"]["is_latecomer"]
+    is_arriving = is_newcomer & (_is_plain_use(conduct) | (is_outbound & is_first))
+    is_clip = is_outbound & conduct.has("web") & ~conduct.has("new_service") & _is_plain_use(conduct)
+    is_modest = conduct.amount("byte_trend") < _MODEST_BYTES
+    return np.maximum(_AMPLE * is_late, _MOST_FOR_BROWSING * ((is_arriving | is_clip) & is_modest))
+
+
+def _browsing(conduct: Conduct, leeway: np.ndarray) -> np.ndarray:
     """Where a person sits, new servers and any amount of fetching are ordinary. Sending data away still isn't."""
     seen, flows = conduct.seen, conduct.seen["flow"]
-    servers = np.maximum(seen["web_servers"], conduct.scored.features.web_servers[conduct.rows])
-    leeway = np.minimum(servers / APPLIANCE_SERVERS, _MOST_FOR_BROWSING)
-    is_upload = conduct.reaches("byte_trend", 1e6) & (flows["src_bytes"] > 4 * flows["dest_bytes"])
+    is_upload = conduct.reaches("byte_trend", _MODEST_BYTES / 4) & (flows["src_bytes"] > 4 * flows["dest_bytes"])
     is_look_up = _is_plain_upkeep(conduct) & (flows["proto"] == UDP)
     is_look_up &= seen["failed"] | (conduct.amount("flow_trend") < _FEW_FLOWS + _LOOK_UPS_A_FLOW * seen["web_flows"])
     is_public = seen["dest"]["is_outside"] | (conduct.has("web") & ~is_private(flows["dest_hi"], flows["dest_lo"]))
     is_outward = is_public & ~conduct.has("upkeep") & ~is_upload
     return np.where(is_look_up | (is_outward & conduct.has("web")), leeway, np.sqrt(leeway) * is_outward)
+
+
+def _office_work(conduct: Conduct) -> np.ndarray:
+    """People print anywhere, and save files of any modest size on the servers that they share."""
+    is_shared = (conduct.others >= _LIKE_DEVICES) | np.isin(conduct.seen["flow"]["dest_port"], _PRINTING_PORTS)
+    is_modest = conduct.amount("byte_trend") + conduct.amount("bytes_received") < 5 * _MODEST_BYTES
+    return _MOST_FOR_BROWSING * (is_shared & is_modest & ~conduct.seen["dest"]["is_outside"] & _is_plain_use(conduct))
 
 
 def _housekeeping(conduct: Conduct) -> np.ndarray:
@@ -60,4 +90,7 @@ def _housekeeping(conduct: Conduct) -> np.ndarray:
 
 def _is_plain_upkeep(conduct: Conduct) -> np.ndarray:
     """Packets that are too small to be carrying anything else."""
-    return conduct.has("upkeep") & (~conduct.has("odd_size_sent") | (conduct.amount("size_sent") < _PLAIN_BYTES))
+    flows = conduct.seen["flow"]
+    can_tunnel = (flows["proto"] != UDP) | (flows["dest_port"] == 53)
+    is_small = conduct.amount("size_sent") < np.where(can_tunnel, _PLAIN_BYTES, _LEASE_BYTES)
+    return conduct.has("upkeep") & (~conduct.has("odd_size_sent") | is_small)

@@ -99,6 +99,7 @@ class OperationDetector:
             service=0 if is_name else int(habit["service"]),
             behaviour=(source ^ peer if is_name else int(habit["key"])) ^ (what > NEW),
             is_first=what == NEW,
+            is_grave=verdict.strength >= GRAVE,
             is_outbound=bool(habit["is_outbound"]),
             account=cache(partial(self._account, source, peer, operation, flow, verdict, what)),
         )

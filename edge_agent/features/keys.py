@@ -2,21 +2,23 @@
 
 import numpy as np
 
+from edge_agent.rows import Rows
+
+_KEY = np.dtype([("key", "u8")])
+
 
 class KeySet:
-    """Per-key arrays have one more row at the end, which is where -1, the index of an unknown key, points."""
+    """Keys are numbered as they first come. Per-key arrays have one more row, for -1, the number of an unknown key."""
 
     def __init__(self, keys: np.ndarray) -> None:
-        unique, counts = np.unique(keys.astype(np.uint64), return_counts=True)
-        self._keys = np.append(unique, ~np.uint64(0))
-        self.counts = np.append(counts, 0).astype(np.int32)
+        self._rows = Rows(_KEY, max(len(keys), 1))
+        self.counts = np.bincount(self._rows.place(keys), minlength=len(self._rows) + 1).astype(np.int32)
 
     def __len__(self) -> int:
-        return len(self._keys) - 1
+        return len(self._rows)
 
     def find(self, keys: np.ndarray) -> np.ndarray:
-        at = np.searchsorted(self._keys, keys.astype(np.uint64, copy=False))
-        return np.where((self._keys[at] == keys) & (at < len(self)), at, -1)
+        return self._rows.find(keys)
 
     def count(self, keys: np.ndarray) -> np.ndarray:
         return self.counts[self.find(keys)]
@@ -24,3 +26,9 @@ class KeySet:
     def total(self, keys: np.ndarray, weights: np.ndarray | None = None) -> np.ndarray:
         """For each of the set's keys, how often it is among `keys`, or the sum of their weights."""
         return np.bincount(self.find(keys), weights, len(self) + 1).astype(np.float32)
+
+
+def firsts(keys: np.ndarray) -> np.ndarray:
+    """Where each distinct key first comes."""
+    numbers = Rows(_KEY, max(len(keys), 1)).place(keys)
+    return np.flatnonzero(np.diff(np.maximum.accumulate(numbers), prepend=-1))

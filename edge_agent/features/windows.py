@@ -11,10 +11,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edge_agent.compiled import kernel
 from edge_agent.errors import UserError
 from edge_agent.features.catalog import FEATURES
 
-STREAMS = 16384  # more than this share their histories
+STREAMS = 8192  # more than this share their histories
 _NEVER_ZERO = FEATURES.index("baseline_span")
 
 
@@ -48,9 +49,10 @@ class Layout:
 
 @dataclass(frozen=True)
 class Windows:
-    rows: np.ndarray  # (rows, columns): the batch's flows, then older ones
+    flows: np.ndarray  # those of the batch that are in them
+    rows: np.ndarray  # (rows, columns): those flows, then older ones
     members: np.ndarray  # (windows, steps) indices into rows
-    window_of: np.ndarray  # (flows,) where each of the batch's flows is scored
+    window_of: np.ndarray  # (flows,) where each of those flows is scored
     step_of: np.ndarray
 
     def __len__(self) -> int:
@@ -60,12 +62,25 @@ class Windows:
 class Windower:
     def __init__(self, steps: int, columns: int) -> None:
         self._steps = steps
-        self._history = np.zeros((STREAMS, steps - 1, columns), np.float32)
+        self._history = np.zeros((STREAMS, max(steps - 1, 1), columns), np.float32)  # a ring for each stream
+        self._oldest = np.zeros(STREAMS, np.int64)
 
-    def cut(self, rows: np.ndarray, streams: np.ndarray, seconds: np.ndarray) -> Windows:
-        """Windows for a batch of at least one flow."""
-        count, past = len(rows), self._steps - 1
+    def cut(
+        self, rows: np.ndarray, streams: np.ndarray, seconds: np.ndarray, is_wanted: np.ndarray | None = None
+    ) -> Windows:
+        """Windows for a batch, or for those of its streams that have a wanted flow."""
         streams = np.where(streams < 0, 0, 1 + streams % (STREAMS - 1)).astype(np.uint16)
+        is_active = np.zeros(STREAMS, bool)
+        is_active[streams if is_wanted is None else streams[is_wanted]] = True
+        flows = np.flatnonzero(is_active[streams])
+        windows = self._windows(flows, rows[flows], streams[flows], seconds[flows])
+        _remember(np.asfortranarray(rows, np.float32).T, streams, self._history, self._oldest, np.bincount(streams))
+        return windows
+
+    def _windows(self, flows: np.ndarray, rows: np.ndarray, streams: np.ndarray, seconds: np.ndarray) -> Windows:
+        count, past = len(rows), self._steps - 1
+        if not count:
+            return Windows(flows, rows, np.zeros((0, self._steps), np.intp), flows, flows)
         order = np.argsort(streams, kind="stable")
         streams, seconds, index = streams[order], seconds[order], np.arange(count)
         starts_stream = np.r_[True, streams[1:] != streams[:-1]]
@@ -73,16 +88,29 @@ class Windower:
         starts_window = (index - np.maximum.accumulate(index * starts_second)) % self._steps == 0
 
         # One line of all streams end to end, each led by its history.
-        present = streams[starts_stream]
+        present = streams[starts_stream, None]
         place = index + past * np.cumsum(starts_stream)
         line = np.empty(count + past * len(present), np.intp)
         line[place] = order
         line[(place[starts_stream, None] - np.arange(past, 0, -1)).ravel()] = count + np.arange(past * len(present))
-        table = np.empty((len(line), rows.shape[1]), np.float32)
-        table[:count], table[count:] = rows, self._history[present].reshape(-1, rows.shape[1])
-        self._history[present] = table[line[place[np.roll(starts_stream, -1), None] - np.arange(past - 1, -1, -1)]]
+        history = self._history[present, (self._oldest[present] + np.arange(past)) % max(past, 1)]
+        table = np.concatenate([rows, history.reshape(-1, rows.shape[1])], dtype=np.float32)
 
         last, window = place[np.roll(starts_window, -1)], np.cumsum(starts_window) - 1
         window_of, step_of = np.empty(count, np.intp), np.empty(count, np.intp)
         window_of[order], step_of[order] = window, past - (last[window] - place)
-        return Windows(table, line[last[:, None] - np.arange(past, -1, -1)], window_of, step_of)
+        return Windows(flows, table, line[last[:, None] - np.arange(past, -1, -1)], window_of, step_of)
+
+
+@kernel
+def _remember(
+    columns: np.ndarray, streams: np.ndarray, history: np.ndarray, oldest: np.ndarray, left: np.ndarray
+) -> None:
+    """`left` counts each stream's flows, of which only the last few are worth copying."""
+    for flow in range(len(streams)):
+        stream = streams[flow]
+        left[stream] -= 1
+        if left[stream] < history.shape[1]:
+            for column in range(len(columns)):
+                history[stream, oldest[stream], column] = columns[column, flow]
+            oldest[stream] = (oldest[stream] + 1) % history.shape[1]

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.features.catalog import FEATURES, MEASURE_NAMES, MEASURES
-from edge_agent.features.keys import KeySet
+from edge_agent.features.keys import KeySet, firsts
 from edge_agent.features.services import hashed, is_web, service_traits
 from edge_agent.flows.record import SYN, TCP, UDP
-from edge_agent.habits.ranges import ranges
+from edge_agent.habits.ranges import fill_ranges
 from edge_agent.habits.roaming import Roaming
 from edge_agent.habits.table import MEMORY_SECONDS, UNIT, Habits, tally
 
@@ -76,9 +76,7 @@ class Baseline:
         # Any two neighbours exchange ARP and discovery sooner or later, so that doesn't make them peers.
         self._pairs, self._neighbours = KeySet(keys.pair[~keys.traits["upkeep"]]), KeySet(keys.pair)
 
-        channels, neighbours, uses = (
-            np.unique(key, return_index=True)[1] for key in (keys.channel, keys.pair, keys.use)
-        )
+        channels, neighbours, uses = map(firsts, (keys.channel, keys.pair, keys.use))
         self._offers = KeySet(keys.offer[channels])
         self._usage = self._uses.total(keys.use, counts)
         self._opens = self._uses.total(keys.use, counts * habits["opens"][rows]) / np.maximum(self._usage, 1)
@@ -102,9 +100,10 @@ class Baseline:
         is_shared |= not is_shared.any()
         self._services = KeySet(keys.service[is_shared])
         shared, services = rows[is_shared], self._services.find(keys.service[is_shared])
-        groupings = ((rows, use), (shared, services), (shared, np.zeros_like(services)))
-        parts = [ranges(habits, members, groups, seconds) for members, groups in groupings]
-        self.high, self._spread = (np.concatenate(part) for part in zip(*parts, strict=True))
+        self.high, self._spread = np.empty((2, len(self._uses) + len(self._services) + 1, _COUNT), np.uint16)
+        groupings = (rows, use), (shared, len(self._uses) + services), (shared, np.full_like(services, -1))
+        for members, groups in groupings:
+            fill_ranges(self.high, self._spread, habits, members, groups, seconds)
         self.served = set(np.unique(service[~from_outside]).tolist())
         self.name_servers = np.unique(peer[service == UDP << 17 | 53])
 

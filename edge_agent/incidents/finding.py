@@ -44,6 +44,7 @@ class Finding(NamedTuple):
     within: Sequence[int] = ()  # the keys of other behaviours that it would be part of, if they are known
     size: Sequence[float] = ()  # logarithms of how much and how often
     is_blatant: bool = False  # no site's ordinary life, so it is reported even while the agent learns
+    is_grave: bool = False  # it can change what a machine does, so no restlessness of the site raises its bar
     is_probe: bool = False  # carried nothing
     is_upkeep: bool = False  # ARP, errors and answers, which come with whatever else two hosts do
     is_stranger: bool = False

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from calibration.score import EVIDENCE_SECONDS
 from edge_agent.incidents.finding import Finding
 from edge_agent.incidents.incident import Behaviour, Incident
-from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD, INTERNET_PROBES, SCANS, UNUSUAL_VOLUME
+from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD, INTERNET_PROBES, NEW_DEVICE, SCANS, UNUSUAL_VOLUME
 
 MOST_NAMED = 5  # a subject's further behaviours open another incident, so that each is named
 MOST_BEHAVIOURS = 4096
@@ -13,6 +13,7 @@ _UNDER_WAY_SECONDS = 60.0
 _FLOOD_ONSET_SECONDS = 15.0
 _STRANGERS_NAMED = 3  # more than this on one target and service are a crowd
 _PEERS_APART = 2
+_SETTLING_IN_SECONDS = 7 * 86400.0
 _MOST_LINKS = 1 << 16
 
 Link = tuple[object, ...]
@@ -112,11 +113,15 @@ class Register:
         return probes if is_routine and finding.is_inbound and finding.kind.family == "reach" else None
 
     def _same_spree(self, finding: Finding) -> Incident | None:
-        """What the subject began within the hour, of the same family."""
-        own = self._recent(("subject", finding.subject, finding.kind.family), finding)
+        """What the subject began within the hour, of the same family; or if it is new, within its first week."""
+        link = ("subject", finding.subject, finding.kind.family)
+        own = self._recent(link, finding)
+        if (new := self._linked(link)) and new.kind is NEW_DEVICE and finding.time - new.start < _SETTLING_IN_SECONDS:
+            own = own or (new if finding.kind.rank <= NEW_DEVICE.rank else None)
         if not own or (own.kind is INTERNET_PROBES and finding.time - own.start > _FLOOD_ONSET_SECONDS):
             return None
         is_uncounted = finding.kind in SCANS or finding.is_outbound or finding.is_probe
+        is_uncounted |= finding.service in own.services and finding.kind.family != "operation"
         return own if is_uncounted or len(own.named) < MOST_NAMED else None
 
     def _same_errand(self, finding: Finding) -> Incident | None:
@@ -138,10 +143,15 @@ class Register:
     def _same_crowd(self, finding: Finding) -> Incident | None:
         """Devices that take up one service of one peer together. The first few strangers are each named apart."""
         target = ("target", finding.peer, finding.service)
-        crowd = self._recent(target, finding)
-        if not crowd or not crowd.kind.family == finding.kind.family != "crowd" or finding.kind in SCANS:
+        crowd, size = self._linked(target), self._runs.get(target, 0)
+        if not crowd or finding.kind in SCANS or "crowd" in (crowd.kind.family, finding.kind.family):
             return None
-        return crowd if not finding.is_stranger or self._runs.get(target, 0) >= _STRANGERS_NAMED else None
+        if size >= _STRANGERS_NAMED:  # whenever the job runs, and whoever has joined it since
+            return crowd if finding.kind.rank <= max(crowd.kind.rank, UNUSUAL_VOLUME.rank) else None
+        is_alike = (
+            crowd.kind.family == finding.kind.family or max(crowd.kind.rank, finding.kind.rank) <= UNUSUAL_VOLUME.rank
+        )
+        return self._recent(target, finding) if is_alike and not finding.is_stranger else None
 
     def widen(self, incident: Incident, finding: Finding, words: str) -> None:
         """Makes the finding's behaviour one of the incident's."""
@@ -149,8 +159,8 @@ class Register:
             incident.behaviours[finding.behaviour] = Behaviour(words, list(finding.size))
             self._owners[finding.behaviour] = incident
         target = ("target", finding.peer, finding.service)
-        if finding.is_stranger:
-            self._runs[target] = 1 + (self._runs.get(target, 0) if self._recent(target, finding) else 0)
+        is_run = self._linked(target) is incident or self._recent(target, finding)
+        self._runs[target] = 1 + (self._runs.get(target, 0) if is_run else 0)
         link = ("round", finding.subject, finding.service, finding.kind.family)
         if (earlier := self._linked(link)) is not incident and finding.is_first:
             self._runs[link] = 1 + (self._runs.get(link, 0) if earlier and earlier.state == "open" else 0)

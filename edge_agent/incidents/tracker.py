@@ -127,7 +127,11 @@ class Tracker:
         behaviour, now = incident.behaviours[key], finding.time
         behaviour.size = [*map(max, behaviour.size, finding.size)]
         has_grown = behaviour.told_size is not None and _exceeds(finding.size, behaviour.told_size, _GROWN)
-        is_back = incident.returned_at is not None and min(now - incident.last, now - incident.told_at - DAY * 0.95) > 0
+        # Reminders come daily at first, then less often, down to one a week.
+        reminder = (
+            math.inf if incident.returned_at is None else min(max((now - incident.returned_at) / 2, DAY), 7 * DAY)
+        )
+        is_back = now - incident.told_at > 0.95 * reminder
         was_quiet, was_kind = abs(now - incident.last) > _PAUSE_SECONDS, incident.kind
         is_news = has_grown and finding.strength > incident.threshold
         self._count(incident, finding, is_news)
@@ -144,7 +148,9 @@ class Tracker:
             finding = finding._replace(kind=INTERNET_PROBES, hosts=(finding.subject,))
         is_part_of_scan = incident.kind in SCANS and (finding.is_probe or finding.kind in SCANS)
         is_news = not (is_routine or is_part_of_scan or finding.is_upkeep) and finding.strength > self.suspect
-        is_urgent = is_news and (incident.sequence < MOST_NAMED or finding.service not in incident.services)
+        is_urgent = is_news and (
+            incident.sequence < MOST_NAMED or not (finding.service in incident.services or finding.is_probe)
+        )
         is_urgent &= incident.sequence < MOST_NAMED or finding.time - incident.told_at > _PAUSE_SECONDS
         was_told = incident.account_weight[:2]
         if not is_routine:

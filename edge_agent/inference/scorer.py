@@ -41,39 +41,40 @@ class Scorer:
         self._windower = Windower(detector.layout.steps, len(FEATURES))
 
     def windows(self, seen: np.ndarray) -> tuple[Features, Windows]:
+        """Of every flow."""
         features = self.baseline.features(seen)
+        return features, self._cut(seen, features, None)
+
+    def _cut(self, seen: np.ndarray, features: Features, is_wanted: np.ndarray | None) -> Windows:
         streams, seconds = features.streams, seen["flow"]["emitted"]
         if self.detector.published_threshold is not None:  # the paper's windows run over the whole site
             streams = seconds = np.zeros_like(streams)
-        return features, self._windower.cut(features.values, streams, seconds)
+        return self._windower.cut(features.values, streams, seconds, is_wanted)
 
     def score(self, seen: np.ndarray) -> Scored:
-        features, windows = self.windows(seen)
-        names = self.detector.layout.features
+        features, names = self.baseline.features(seen), self.detector.layout.features
+        is_wanted, is_first = np.ones(len(seen), bool), np.zeros(len(seen), bool)
+        if self.detector.published_threshold is None:
+            # A flow that deviates in nothing scores exactly 0 whatever the network says, so it needn't be asked.
+            is_wanted = features.values.T[[FEATURES.index(name) for name in names]].any(axis=0)
+            is_first = features["new_channel"] > 0
         errors, scores = np.zeros((len(seen), len(names)), np.float32), np.zeros(len(seen), np.float32)
-        scored = Scored(seen, features, windows, names, errors, scores)
-        if self.detector.published_threshold is not None:
-            self._run(scored, np.ones(len(seen), bool), self.heads)
-            return scored
-        # A flow that deviates in nothing scores exactly 0 whatever the network says, so it needn't be asked.
-        deviates = features.values.T[[FEATURES.index(name) for name in names]].any(axis=0)
-        # The site's heads never see a first, so no fit can explain one away.
-        is_first = features["new_channel"] > 0
-        self._run(scored, deviates & is_first, self.detector.heads)
-        self._run(scored, deviates & ~is_first, self.heads)
+        scored = Scored(seen, features, self._cut(seen, features, is_wanted), names, errors, scores)
+        self._run(scored, is_wanted & is_first, self.detector.heads)  # so that no fit can explain a first away
+        self._run(scored, is_wanted & ~is_first, self.heads)
         return scored
 
     def _run(self, scored: Scored, is_wanted: np.ndarray, heads: Heads) -> None:
         layout, threshold, windows = self.detector.layout, self.detector.published_threshold, scored.windows
-        at_once, flows = max(_STEPS_AT_ONCE // layout.steps, 1), np.flatnonzero(is_wanted)
-        flows = flows[np.argsort(windows.window_of[flows], kind="stable")]
-        needed, window_of = np.unique(windows.window_of[flows], return_inverse=True)
+        at_once, chosen = max(_STEPS_AT_ONCE // layout.steps, 1), np.flatnonzero(is_wanted[windows.flows])
+        chosen = chosen[np.argsort(windows.window_of[chosen], kind="stable")]
+        needed, window_of = np.unique(windows.window_of[chosen], return_inverse=True)
         for first in range(0, len(needed), at_once):
             values = windows.rows.take(windows.members[needed[first : first + at_once]], axis=0)
             given, context = layout.inputs(layout.rows(values))
             rebuilt = self.detector.model(given, context, heads).reconstruction
             part = slice(*np.searchsorted(window_of, [first, first + at_once]))
-            own, place = flows[part], (window_of[part] - first, windows.step_of[flows[part]])
+            own, place = windows.flows[chosen[part]], (window_of[part] - first, windows.step_of[chosen[part]])
             if threshold is None:
                 scored.errors[own], scored.scores[own] = flow_scores(given[place], rebuilt[place])
             else:

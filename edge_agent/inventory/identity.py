@@ -11,7 +11,7 @@ from edge_agent.features.services import is_link_scoped
 from edge_agent.flows.record import ACK, ARP, ARP_REPLY, ICMPV6, IPV4_PREFIX, TCP, UDP
 from edge_agent.inventory import networks as home
 from edge_agent.inventory.presence import hear, note, tick
-from edge_agent.inventory.records import BORROWED, FALSE_CLAIM, GROUP, HONEST, NEW, SWAPPED, TAKEN, UNCONFIRMED
+from edge_agent.inventory.records import BORROWED, FALSE_CLAIM, GROUP, HONEST, NEW, SILENT, SWAPPED, TAKEN, UNCONFIRMED
 from edge_agent.rows import Table, find, place
 
 OWNER_SECONDS = 900.0  # an address whose owner was heard this recently is in use
@@ -51,6 +51,8 @@ def identify(seen: np.ndarray, tables: Tables, chosen: np.ndarray, clocks: np.nd
                 end["device"] = _look_up(sender, tables[1])
             else:
                 end["device"], end["claim"] = _meet(sender, proof, tables, clock, changes)
+        source = find(tables[0], one["src"]["device"])
+        one["src"]["is_latecomer"] = source >= 0 and tables[0][0][source]["met"] > _NEWCOMER_SECONDS
         if flow["src_mac"]:
             _note_duties(flow, tables[2])
 
@@ -271,7 +273,10 @@ def _contest(address: np.void, card: np.void, proof: int, tables: Tables, clock:
     has_own_address = row >= 0 and devices[0][row]["lo"] != 0
     is_left = mix(owner["hi"], owner["lo"]) != address["key"] and owners_card["moved"] > 0
     is_leased = not is_in_use and proof != _UNASKED and (card["uses_dhcp"] or owners_card["uses_dhcp"])
-    if is_left or is_leased:
+    is_same_make = mac >> np.uint64(24) == address["mac"] >> np.uint64(24)
+    # An address that its owner has always had is reserved for that place, even where DHCP hands it out.
+    is_reserved = owners_card["moved"] == 0 and not has_own_address and (is_same_make or owner["state"] == SILENT)
+    if is_left or (is_leased and not is_reserved):
         address["mac"], address["heard"] = mac, 0
         address["device"] = card["device"] if card["device"] else mix(mac, mac)
         return HONEST
@@ -279,6 +284,6 @@ def _contest(address: np.void, card: np.void, proof: int, tables: Tables, clock:
         return FALSE_CLAIM
     if is_in_use:
         return BORROWED
-    is_same_make = mac >> np.uint64(24) == address["mac"] >> np.uint64(24)
-    address["mac"], card["device"] = mac, address["device"]  # a replacement takes over the old one's habits
-    return SWAPPED if is_same_make else TAKEN
+    # A replacement takes over the old one's habits.
+    address["mac"], card["device"], owners_card["device"] = mac, address["device"], 0
+    return SWAPPED if is_same_make or is_leased else TAKEN

@@ -20,7 +20,7 @@ _HOST_NAMES = np.isin(np.arange(256), (r.DNS, r.TLS, r.HTTP))
 def _suffixes() -> Any:
     from publicsuffixlist import PublicSuffixList
 
-    return PublicSuffixList()
+    return PublicSuffixList(accept_encoded_idn=False)  # encoding them all takes longer than the rest of a start
 
 
 @lru_cache(1 << 14)

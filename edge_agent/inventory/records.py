@@ -53,7 +53,8 @@ NETWORK = np.dtype([("key", "u8"), ("partner", "u8"), ("partners", "u4"), ("is_h
 
 # What is wrong with the address at one end of a flow.
 HONEST, SWAPPED, TAKEN, BORROWED, FALSE_CLAIM = range(5)
-END = np.dtype([("device", "u8"), ("is_outside", "?"), ("claim", "u1")], align=True)
+# A latecomer was not among the devices that the agent met when it began.
+END = np.dtype([("device", "u8"), ("is_outside", "?"), ("is_latecomer", "?"), ("claim", "u1")], align=True)
 
 NEW, BACK, GONE = range(3)
 CHANGE = np.dtype([("time", "f8"), ("what", "u1"), ("device", DEVICE)], align=True)

@@ -12,11 +12,13 @@ from edge_agent.capture.live import index_block
 from edge_agent.compiled import CACHE, say_compiling
 from edge_agent.evidence.recent import RecentPackets
 from edge_agent.features.activity import Activity
+from edge_agent.features.windows import Windower
 from edge_agent.flows.community_id import community_id
-from edge_agent.flows.record import FLOW, TCP
+from edge_agent.flows.record import FLOW, TCP, joined
 from edge_agent.flows.table import FlowTable
+from edge_agent.habits.baseline import Baseline
 from edge_agent.habits.operations import OperationHabits
-from edge_agent.habits.table import Habits, habit_keys, tally
+from edge_agent.habits.table import Habits, habit_keys
 from edge_agent.inventory.devices import Inventory
 from edge_agent.inventory.names import topics_of
 from edge_agent.protocols.dissector import Dissector
@@ -48,7 +50,8 @@ def _call_each() -> None:
         rows.fill([])
         rows.find(habit_keys(seen))
         rows.place(habit_keys(seen))
-    tally(site.habits, seen, np.zeros(1))
+    features = Baseline.of(joined([seen, seen])).features(joined([seen, seen]))
+    Windower(2, features.values.shape[1]).cut(features.values, features.streams, np.zeros(2))
     site.operations.tally(operations, topics_of(operations), site.inventory.arrays, site.inventory.home, 0.0, 0.0)
 
 

@@ -13,8 +13,8 @@ def draw_windows(site: Site, scored: Scored, ages: np.ndarray, is_normal: np.nda
     """By lot among those that the network got wrong, later ones being likelier. None holds a first or an attack."""
     windows, flows = scored.windows, scored.seen["flow"]
     is_spoiled = ~is_normal | (scored.scores > 2 * SUSPECT)
-    is_fit = np.bincount(windows.window_of, is_spoiled, len(windows)) == 0
-    last = windows.members[:, -1]
+    is_fit = np.bincount(windows.window_of, is_spoiled[windows.flows], len(windows)) == 0
+    last = windows.flows[windows.members[:, -1]]
     chosen = np.flatnonzero(is_fit & (scored.scores[last] > 0))
     last = last[chosen]
     draws = (hashed(flows["end"][last].view(np.uint64), flows["src_port"][last]) >> np.uint64(11)) / 2**53

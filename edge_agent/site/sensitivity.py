@@ -6,6 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from calibration.threshold import threshold_for
+from edge_agent.incidents.finding import Finding
 from edge_agent.incidents.incident import Incident
 from edge_agent.site.site import EPISODE
 
@@ -42,9 +43,11 @@ class Sensitivity:
         for subject, family, _, peak in episodes[np.argsort(-episodes["peak"])].tolist():
             peaks[subject, family].append(peak)
         shared = np.array([peak for own in peaks.values() for peak in own[:_SITES_SHARE]])
+        self._assumed = threshold_for(np.zeros(0), days, false_alerts_per_day)
         self.threshold = threshold_for(shared, days, false_alerts_per_day)
         allowed = _SITES_SHARE + int(_DEVICES_SHARE * false_alerts_per_day * days)
         self._bars = {key: own[allowed] for key, own in peaks.items() if len(own) > allowed}
 
-    def bar(self, subject: int, family: str) -> float:
-        return max(self.threshold, self._bars.get((subject, family), 0.0))
+    def bar(self, finding: Finding) -> float:
+        own = self._bars.get((finding.subject, finding.kind.family), 0.0)
+        return self._assumed if finding.is_grave else max(self.threshold, own)

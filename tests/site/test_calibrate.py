@@ -98,8 +98,11 @@ def test_a_short_calibration_catches_a_login_to_a_neighbour():
 
 def test_sparing_the_network_changes_no_score():
     model, seen = detector(), observed(plant(0, 600), scan(100), flows([50], "10.0.0.11", "10.0.0.13"))
-    scored = Scorer(model, Baseline.of(observed(plant(0, HOUR))), model.heads).score(seen)
-    windows = scored.windows
+    baseline = Baseline.of(observed(plant(0, HOUR)))
+    scored, (_, windows) = (
+        Scorer(model, baseline, model.heads).score(seen),
+        Scorer(model, baseline, model.heads).windows(seen),
+    )
     given, context = model.layout.inputs(model.layout.rows(windows.rows[windows.members]))
     place = (windows.window_of, windows.step_of)
     everything = flow_scores(given[place], model.model(given, context, model.heads).reconstruction[place])[1]
