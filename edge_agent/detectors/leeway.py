@@ -4,7 +4,7 @@ import numpy as np
 
 from edge_agent.detectors.conduct import Conduct
 from edge_agent.features.keys import KeySet
-from edge_agent.features.services import hashed, is_private
+from edge_agent.features.services import hashed, is_plain_port, is_private
 from edge_agent.flows.record import UDP
 from edge_agent.incidents import kinds
 
@@ -32,6 +32,7 @@ def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: KeySet, is_sett
         _browsing(conduct, browsing),
         _office_work(conduct) * (browsing > 1),
         _housekeeping(conduct),
+        _fetching_aside(conduct),
         _first_day(conduct, is_first) * (not is_settled),
     ]
     # A lone packet that is neither from the site nor to it was damaged on the way, as happens on the air.
@@ -80,6 +81,14 @@ def _office_work(conduct: Conduct) -> np.ndarray:
     is_shared = (conduct.others >= _LIKE_DEVICES) | np.isin(conduct.seen["flow"]["dest_port"], _PRINTING_PORTS)
     is_modest = conduct.amount("byte_trend") + conduct.amount("bytes_received") < 5 * _MODEST_BYTES
     return _MOST_FOR_BROWSING * (is_shared & is_modest & ~conduct.seen["dest"]["is_outside"] & _is_plain_use(conduct))
+
+
+def _fetching_aside(conduct: Conduct) -> np.ndarray:
+    """A server outside that a device is talking with names another port for it to fetch from, as in FTP."""
+    seen, flows = conduct.seen, conduct.seen["flow"]
+    is_fetch = seen["dest"]["is_outside"] & ~seen["failed"] & (flows["dest_bytes"] > flows["src_bytes"])
+    is_aside = is_plain_port(seen["service"]) & (conduct.amount("ports_contacted") > 1.5)
+    return _MOST_FOR_BROWSING * (is_fetch & is_aside & (conduct.amount("visits") < 1.5))
 
 
 def _housekeeping(conduct: Conduct) -> np.ndarray:

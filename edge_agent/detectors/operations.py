@@ -21,7 +21,7 @@ from edge_agent.protocols import record as r
 from edge_agent.protocols import words
 from edge_agent.site.site import Site
 
-_FEWEST_STRAYS = 2.5
+_FEWEST_STRAYS = 2.9
 _FEWEST_REFUSALS = {r.DNS: 100.0, r.HTTP: 30.0, r.TLS: 30.0}  # ordinary life has many of these
 _FEWEST_OTHER_REFUSALS = 8.0
 _MOST_JUDGED = 1 << 14

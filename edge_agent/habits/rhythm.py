@@ -57,7 +57,10 @@ def follow(habit: np.void, time: float) -> int:
         habit["beat_at"] = time
         return ON_BEAT
     habit["stray_at"] = habit["heard"]
-    habit["level"] += 1
+    # A beat that was skipped, or one too many, says more than one that is merely late.
+    beats = max(np.round(gap / period), 1.0)
+    is_late = gap > period and abs(gap - beats * period) > tolerance
+    habit["level"] = habit["level"] * _FADE ** (beats - 1) + (0.5 if is_late else 1.0)
     if habit["level"] > _NEW_RHYTHM:
         habit["beats"], habit["level"] = 0, 0
     if gap > period or not habit["beats"]:

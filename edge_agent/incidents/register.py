@@ -129,6 +129,9 @@ class Register:
         links: list[Link] = [("outbound", finding.subject, finding.service)] * finding.is_outbound
         if finding.is_inbound or finding.is_outbound:
             links += [("pair", finding.subject, finding.peer), ("pair", finding.peer, finding.subject)]
+        restless = self._linked(("outbound", finding.subject))
+        if finding.is_outbound and restless and len(restless.services) > MOST_NAMED:
+            links.append(("outbound", finding.subject))  # one that already runs many errands gets updates
         for same in filter(None, map(self._linked, links)):
             if same.is_reported and finding.kind.rank <= max(same.kind.rank, UNUSUAL_VOLUME.rank):
                 return same
@@ -177,7 +180,7 @@ class Register:
             self.subjects = {each.subject for each in self}
         self.subjects.add(finding.subject)
         links: list[Link] = [("pair", finding.subject, finding.peer)]
-        links += [("outbound", finding.subject, finding.service)] * finding.is_outbound
+        links += [("outbound", finding.subject, finding.service), ("outbound", finding.subject)] * finding.is_outbound
         for link in links:
             if incident.is_reported or not ((earlier := self._linked(link)) and earlier.is_reported):
                 self._links[link] = incident

@@ -5,12 +5,14 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from calibration.threshold import threshold_for
+from calibration.threshold import threshold_for, tidy_threshold
 from edge_agent.incidents.finding import Finding
 from edge_agent.incidents.incident import Incident
+from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD, FLOOD
 from edge_agent.site.site import EPISODE
 
 MEMORY_SECONDS = 28 * 86400.0
+_FLOODS = (FLOOD, DISTRIBUTED_FLOOD)
 _MOST_EPISODES = 20_000
 # An incident may be an attack, and an attack mustn't buy cover for the next. So it counts as only just over its bar.
 _OVER_THE_BAR = 1.2
@@ -43,11 +45,15 @@ class Sensitivity:
         for subject, family, _, peak in episodes[np.argsort(-episodes["peak"])].tolist():
             peaks[subject, family].append(peak)
         shared = np.array([peak for own in peaks.values() for peak in own[:_SITES_SHARE]])
-        self._assumed = threshold_for(np.zeros(0), days, false_alerts_per_day)
+        self._tidy = tidy_threshold(false_alerts_per_day)
         self.threshold = threshold_for(shared, days, false_alerts_per_day)
         allowed = _SITES_SHARE + int(_DEVICES_SHARE * false_alerts_per_day * days)
         self._bars = {key: own[allowed] for key, own in peaks.items() if len(own) > allowed}
 
     def bar(self, finding: Finding) -> float:
         own = self._bars.get((finding.subject, finding.kind.family), 0.0)
-        return self._assumed if finding.is_grave else max(self.threshold, own)
+        return (
+            self._tidy
+            if finding.is_grave or finding.is_blatant or finding.kind in _FLOODS
+            else max(self.threshold, own)
+        )

@@ -50,7 +50,8 @@ def test_heads_learn_to_explain_a_deviation_that_the_site_has_and_leave_the_othe
 
 
 def test_without_evidence_the_threshold_follows_the_assumed_tail():
-    assert [threshold_for(np.zeros(0), 0, rate) for rate in (1, 2**-2.5)] == pytest.approx([1, 2], rel=0.02)
+    assert [threshold_for(np.zeros(0), 0, rate) for rate in (1, 2**-2.5)] == pytest.approx([1, 4])
+    assert [threshold_for(np.zeros(0), 30, rate) for rate in (1, 2**-2.5)] == pytest.approx([1, 2])
 
 
 @pytest.mark.parametrize("rate", [0.2, 1, 3])

@@ -43,12 +43,12 @@ def test_batching_changes_no_alert(profile):
     assert whole == pieces
 
 
-def test_an_attack_that_comes_back_keeps_its_id_and_costs_one_message_a_day(profile):
+def test_an_attack_that_comes_back_keeps_its_id_and_costs_at_most_one_message_a_day(profile):
     scans = [scan(start) for start in np.arange(100, 4 * DAY, 6 * HOUR)]
     alerts = alerts_of(profile, plant(0, 4 * DAY, 60), *scans)
     states = [state for _, _, state in story(alerts)]
     assert len(incidents(alerts)) == 1
-    assert states[states.index("close") :] == ["close", *["update"] * 4, "close"]
+    assert states[states.index("close") :] == ["close", *["update"] * 3, "close"]
 
 
 def test_a_scan_of_another_host_is_another_incident(profile):

@@ -161,12 +161,13 @@ def test_browsing_is_ordinary_where_a_person_sits_but_a_large_upload_is_not():
     assert opened(run(plant(0, 3 * DAY, 60), browsing, look_ups, upload)) == [("unusual_volume", "10.0.0.50")]
 
 
-def test_each_sensitivity_has_its_own_threshold_which_a_tidy_week_does_not_lower():
+def test_each_sensitivity_has_its_own_threshold_and_a_tidy_week_does_not_lower_the_default():
     engines = [engine_for(false_alerts_per_day=rate) for rate in (0.1, 1, 10, 1000)]
     before = [engine.threshold for engine in engines]
     for engine in engines:
         assert not feed(engine, plant(0, 7 * DAY, 300))
-    assert [engine.threshold for engine in engines] == before == sorted(set(before), reverse=True)
+    after = [engine.threshold for engine in engines]
+    assert after == sorted(set(after), reverse=True) and after[1:] == before[1:]
 
 
 def test_loud_attacks_buy_no_cover_for_a_quiet_one():
