@@ -35,9 +35,19 @@ _URL = {"help": "Ask sensors through this broker, not the state folder."}
 class Span(click.ParamType):
     name = "span"
 
+    def __init__(self, shortest: str = "0s", longest: str = "366d") -> None:
+        self._bounds = shortest, longest
+
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd]?)", str(value))
-        return float(parts[1]) * _UNITS.get(parts[2], 1) if parts else self.fail("write it as 90s, 30m, 2h or 7d.")
+        shortest, seconds, longest = map(_seconds, (self._bounds[0], str(value), self._bounds[1]))
+        if not shortest <= seconds <= longest:
+            self.fail("give a span from {} to {}, written as 90s, 30m, 2h or 7d.".format(*self._bounds), param, ctx)
+        return seconds
+
+
+def _seconds(span: str) -> float:
+    parts = re.fullmatch(r"(\d{1,9}(?:\.\d+)?)([smhd]?)", span)
+    return float(parts[1]) * _UNITS.get(parts[2], 1) if parts else math.nan
 
 
 class Moment(click.ParamType):
@@ -48,7 +58,7 @@ class Moment(click.ParamType):
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
         with suppress(ValueError, OverflowError, OSError):  # Python 3.10 reads neither Z nor +0000
             text = re.sub(r"(:\d\d(?:\.\d+)?[+-]\d\d)(\d\d)$", r"\1:\2", value.replace("Z", "+00:00"))
-            if math.isfinite(seconds := datetime.fromisoformat(text).timestamp()):
+            if 0 <= (seconds := datetime.fromisoformat(text).timestamp()) <= 2**33:
                 return seconds
         return self.fail("write it as 2027-01-04T09:30, with Z or an offset unless it is local time.")
 
@@ -59,7 +69,9 @@ def asks(*names: str, is_change: bool = False) -> Callable[[Any], Any]:
     def decorate(command: Any) -> Any:
         if is_change:
             help_text = "How long the command waits for a sensor that is offline; at most 7d."
-            command = click.option("--expires", type=Span(), default="1d", show_default=True, help=help_text)(command)
+            command = click.option("--expires", type=Span("1s", "7d"), default="1d", show_default=True, help=help_text)(
+                command
+            )
         command = click.option("--wait", type=Span(), help="For answers. [default: 30s; 10m for rollout]")(command)
         return options("state", *names, *BROKER, "sensor", "signing_key", sensor=_SENSORS, mqtt=_URL)(command)
 

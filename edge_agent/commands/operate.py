@@ -37,7 +37,7 @@ def accept(incident: str, **given: Any) -> None:
 
 @click.command()
 @click.argument("rule")
-@click.option("--for", "span", type=Span(), required=True, help="As in 2h or 30d; at most 366d.")
+@click.option("--for", "span", type=Span("1s"), required=True, help="As in 2h or 30d; at most 366d.")
 @click.option("--from", "start", type=Moment(), help="For a window that is still to come. By default, now.")
 @click.option("--reason", required=True, help="For the audit trail.")
 @asks(is_change=True)

@@ -116,7 +116,7 @@ def devices(device: str | None, **given: Any) -> None:
 @click.command()
 @click.argument("device")
 @click.option("--around", type=Moment(), help="Such as an incident's start. By default, the time up to now.")
-@click.option("--span", type=Span(), default="30m", show_default=True, help="How much time, from 1m to 1d.")
+@click.option("--span", type=Span("1m", "1d"), default="30m", show_default=True, help="How much time, from 1m to 1d.")
 @asks("json", "csv")
 def history(device: str, around: float | None, span: float, **given: Any) -> None:
     """Show what a device or an address did, and what was done to it, minute by minute."""

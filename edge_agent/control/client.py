@@ -14,10 +14,11 @@ from fnmatch import fnmatchcase
 import msgspec
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
-from edge_agent.control.messages import LONGEST_VALIDITY, MAX_ANSWER_BYTES, MAX_COMMAND_BYTES, Answer, Command, signed
+from edge_agent.control.messages import LONGEST_VALIDITY, MAX_ANSWER_BYTES, Answer, Command, signed
 from edge_agent.control.verbs import AnyVerb, checked
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.connection import BrokerError, Connection, Login, RefusedError
+from edge_agent.delivery.mailbox import MAX_COMMAND_BYTES
 from edge_agent.delivery.sensor import ANSWERS, COMMANDS, SENSOR_NAME, check_sensor_name, topic
 from edge_agent.errors import UserError
 

@@ -5,6 +5,7 @@ no later than the ledger's `horizon` might have dropped out of it. Such a comman
 expired or early, runs only if the operator signs it again with a challenge that this process has just made.
 """
 
+import os
 import secrets
 from collections.abc import Sequence
 from contextlib import suppress
@@ -102,3 +103,8 @@ class Guard:
     def _save(self, ledger: _Ledger) -> None:
         with replacing(self._path, private=True) as file:
             file.write(seal(msgspec.json.encode(ledger)))
+        folder = os.open(self._path.parent, os.O_RDONLY)
+        try:
+            os.fsync(folder)  # or a power cut could bring the old ledger back
+        finally:
+            os.close(folder)

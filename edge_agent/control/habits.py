@@ -54,7 +54,7 @@ def _described(site: Site, habit: np.void, device: int) -> Row:
     if "example" in (habit.dtype.names or ()):
         example = habit["example"]
         refused = "refused:" * int(example["kind"] == REFUSAL)
-        what = "" if refused else words.object_of(example)
+        what = f"({what})" if (what := words.object_of(example)) and not refused else ""
         operation = " ".join(filter(None, (words.protocol_name(example), refused, words.operation_name(example), what)))
         address = example["dest_hi"], example["dest_lo"]
     else:

@@ -12,7 +12,6 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 from edge_agent.control.keys import OperatorKey
 from edge_agent.control.verbs import AnyVerb, Text, Time
 
-MAX_COMMAND_BYTES = 8 << 20
 MAX_ANSWER_BYTES = 16 << 20
 LONGEST_VALIDITY = 7 * 86400
 _PURPOSE = b"cda-adn command 1\n"  # so that nothing else that the key has signed can pass for a command

@@ -25,13 +25,13 @@ from edge_agent.site.examples import fitted_heads
 from edge_agent.site.folder import StateFolder
 
 ATTACKED = frozenset({"192.168.77.50", "192.168.77.10"})  # the demo's scanner, and its flood's victim
-TOLERANCE = 0.1  # of the share of normal windows that look suspect; there are only about 100
+TOLERANCE = 0.1  # of the normal windows, of which there are few, may turn suspect; and one always may
 
 
 class Record(NamedTuple):
     attacks_found: int
     false_incidents: int
-    suspect_share: float  # of the site's normal windows
+    suspects: int  # among the site's normal windows
 
 
 def record_of(detector: Detector, windows: np.ndarray) -> Record:
@@ -39,14 +39,14 @@ def record_of(detector: Detector, windows: np.ndarray) -> Record:
     events = (event for step in analysed(engine, stream_traffic(DEMO / "attacks.pcap.gz")) for event in step.events)
     subjects = {each["incident"]["id"]: each["incident"]["subject"]["address"] for each in events if "incident" in each}
     false_incidents = sum(subject not in ATTACKED for subject in subjects.values())
-    return Record(len(ATTACKED.intersection(subjects.values())), false_incidents, _suspect_share(detector, windows))
+    return Record(len(ATTACKED.intersection(subjects.values())), false_incidents, _suspects(detector, windows))
 
 
-def _suspect_share(detector: Detector, windows: np.ndarray) -> float:
+def _suspects(detector: Detector, windows: np.ndarray) -> int:
     """Of every second window, with heads that were fitted on the others."""
     layout, held_out = detector.layout, windows[1::2]
     if not len(held_out):
-        return 0.0
+        return 0
     padding = max(layout.steps - held_out.shape[1], 0)  # they may have been drawn for another model
     held_out = np.pad(held_out, ((0, 0), (padding, 0), (0, 0)))[:, -layout.steps :]
     given, context = layout.inputs(layout.rows(held_out))
@@ -55,7 +55,7 @@ def _suspect_share(detector: Detector, windows: np.ndarray) -> float:
         is_calm = flow_scores(given[:, -1], rebuilt[:, -1])[1] <= SUSPECT
     else:
         is_calm = window_errors(given, rebuilt) <= detector.published_threshold
-    return float(np.mean(~is_calm))  # which counts a score that is not a number
+    return int(np.sum(~is_calm))  # which counts a score that is not a number
 
 
 def compare(candidate: Detector, state: StateFolder, backend: str) -> list[str]:
@@ -74,8 +74,8 @@ def compare(candidate: Detector, state: StateFolder, backend: str) -> list[str]:
         f"opens {new.false_incidents} false incidents beside them (now {old.false_incidents})": (
             new.false_incidents <= old.false_incidents
         ),
-        f"suspects {new.suspect_share:.0%} of {len(windows) // 2} normal windows (now {old.suspect_share:.0%})": (
-            new.suspect_share <= old.suspect_share + TOLERANCE
+        f"suspects {new.suspects} of {len(windows) // 2} normal windows (now {old.suspects})": (
+            new.suspects <= old.suspects + max(TOLERANCE * len(windows) / 2, 1)
         ),
     }
     if faults := [words for words, is_passed in checks.items() if not is_passed]:

@@ -111,6 +111,7 @@ class Login:
     client_id: str
     will: tuple[str, str] | None = None  # a topic and its retained payload
     keep_session_s: int = 0
+    largest_packet: int = 0  # that the broker may send; 0 for any
     attempts: deque[Endpoints] = field(default_factory=lambda: deque(maxlen=64))
 
     def connect(self) -> "Connection":
@@ -188,6 +189,8 @@ class Connection:
         if terms.protocol == mqtt.MQTTv5:
             session = {"clean_start": not login.keep_session_s, "properties": Properties(PacketTypes.CONNECT)}
             session["properties"].SessionExpiryInterval = login.keep_session_s
+            if login.largest_packet:
+                session["properties"].MaximumPacketSize = login.largest_packet
         try:
             answer = self._ask(lambda: dial(client, broker, login.attempts, keepalive=KEEPALIVE_S, **session))
             if answer.reason.is_failure:

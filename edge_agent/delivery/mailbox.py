@@ -6,6 +6,7 @@ from collections.abc import Callable
 from edge_agent.delivery.sensor import ANSWERS
 
 KEEP_SESSION_S = 7 * 86400  # the broker holds commands this long for a sensor that is away
+MAX_COMMAND_BYTES = 8 << 20
 MAX_WAITING = 1000
 MAX_WAITING_BYTES = 16 << 20
 PART_BYTES = 96 << 10  # AWS IoT takes no more than 128 KiB
@@ -17,7 +18,8 @@ class Mailbox:
         self.commands: deque[tuple[bytes, bool]] = deque()  # with the retain flag
         self.answers: deque[tuple[str, bytes]] = deque()  # the topic's end, and a part
         self.turned_away = 0
-        self.wake: Callable[[], None] = lambda: None
+        self.wake: Callable[[], None] = lambda: None  # the broker's thread
+        self.announce: Callable[[], None] = lambda: None  # a command, to the agent's
 
     def receive(self, payload: bytes, is_retained: bool) -> None:
         waiting = sum(len(each) for each, _ in self.commands.copy())
@@ -25,6 +27,7 @@ class Mailbox:
             self.turned_away += 1
         elif payload:  # an empty one only clears a retained message
             self.commands.append((payload, is_retained))
+            self.announce()
 
     def answer(self, command: str, payload: bytes) -> None:
         """Dropped if too many wait already. The operator is then told that there was no answer."""

@@ -19,7 +19,7 @@ from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.connection import Backoff, BrokerError, ClosedError, Connection, Login, RefusedError, Terms
 from edge_agent.delivery.dialling import Endpoints
 from edge_agent.delivery.home_assistant import BIRTH_TOPIC, DISCOVERY_TOPICS, LAST_ALERT, discovery_messages
-from edge_agent.delivery.mailbox import KEEP_SESSION_S, Mailbox
+from edge_agent.delivery.mailbox import KEEP_SESSION_S, MAX_COMMAND_BYTES, Mailbox
 from edge_agent.delivery.outbox import Outbox
 from edge_agent.delivery.refusals import Refusals
 from edge_agent.delivery.sensor import ANSWERS, COMMANDS, check_sensor_name, topic
@@ -139,6 +139,7 @@ class Publisher:
                 try:
                     self._tend_outbox()
                     self._login.keep_session_s = KEEP_SESSION_S * self.mailbox.is_open
+                    self._login.largest_packet = (MAX_COMMAND_BYTES + 1024) * self.mailbox.is_open
                     with contextlib.closing(self._login.connect()) as connection:
                         self._serve(connection)
                 except BrokerError as error:
@@ -150,6 +151,8 @@ class Publisher:
                             self._suspect_namesake(error)
                 except Exception as error:  # if this thread ended, nothing would be delivered again
                     self._report("connection", f"MQTT delivery failed unexpectedly ({error!r}).")
+                if connection:  # the broker won't send these again
+                    self._receive(connection)
                 self._connected = False
                 self._stopping.wait(backoff.after(connection))
 
@@ -191,10 +194,11 @@ class Publisher:
     def _receive(self, connection: Connection) -> None:
         while connection.received:
             message = connection.received.popleft()
-            if message.topic == self._commands:
-                self.mailbox.receive(bytes(message.payload), message.retain)
-            elif message.payload == b"online":  # Home Assistant has restarted
-                self._introduce()
+            with contextlib.suppress(UnicodeError):  # of a topic, which only a faulty broker would send
+                if message.topic == self._commands:
+                    self.mailbox.receive(bytes(message.payload), message.retain)
+                elif message.payload == b"online":  # Home Assistant has restarted
+                    self._introduce()
 
     def _begin(self, connection: Connection) -> None:
         self._errors.pop("connection", None)

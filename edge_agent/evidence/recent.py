@@ -1,8 +1,8 @@
 """The latest packets' headers, in a ring of fixed size. An incident opens seconds after its packets have passed.
 
-Each channel (two addresses, a service and an operation) gets a burst of packets and then a trickle, and each host
-only so many new channels. So neither a busy link nor a flood pushes a quiet attack out, and most of their packets cost
-a look-up and no copy.
+Each channel (two addresses, a service and an operation) gets a burst of packets and then a trickle, and each host and
+each pair only so many new channels. So neither a busy link, a scan nor a flood pushes a quiet attack out, and most of
+their packets cost a look-up and no copy.
 """
 
 import threading
@@ -17,7 +17,8 @@ from edge_agent.flows.record import ARP, GOOSE, PROFINET, SCTP, TCP, UDP
 SLOTS = 16_384
 SNAP_BYTES = 184
 _CHANNEL_BURST, _CHANNEL_RATE = 32.0, 0.2  # packets, and packets a second
-_HOST_BURST, _HOST_RATE = 256.0, 50.0  # new channels
+_PAIR_BURST, _PAIR_RATE = 256.0, 10.0  # new channels
+_HOST_BURST, _HOST_RATE = 512.0, 50.0
 _BUCKETS = 16_384
 
 HELD = np.dtype(
@@ -56,7 +57,7 @@ class RecentPackets:
     """`hold` is for the capture's thread, and the rest for the agent's."""
 
     def __init__(self, slots: int = SLOTS) -> None:
-        self._ring, self._buckets = np.zeros(slots, HELD), np.zeros((3, _BUCKETS), _BUCKET)
+        self._ring, self._buckets = np.zeros(slots, HELD), np.zeros((4, _BUCKETS), _BUCKET)
         self._count, self._lock = 0, threading.Lock()
 
     def hold(self, data: np.ndarray, frames: np.ndarray, packets: np.ndarray) -> None:
@@ -93,7 +94,7 @@ def _hold(
         kept, code = signed(packet["payload_size"]) * (proto == GOOSE or proto == PROFINET), signed(0)
         if proto == TCP and packet["payload_size"]:
             kept, code = storable(data[start : start + packet["payload_size"]], port)
-        if not _is_admitted(packet, port << 8 | code, buckets):
+        if not _is_admitted(packet, port, code * (kept > 0), buckets):
             continue
         # Where frames lie end to end, `start` may be the end of one or the beginning of the next. If their times don't
         # tell, the later one is taken, as that can only keep too little.
@@ -131,15 +132,20 @@ def _conversation(packet: np.void) -> np.uint64:
 
 
 @inlined
-def _is_admitted(packet: np.void, use: int, buckets: np.ndarray) -> bool:
+def _is_admitted(packet: np.void, port: int, operation: int, buckets: np.ndarray) -> bool:
     (source, destination), time = _addresses(packet), packet["time"]
-    key = mix(source + destination * np.uint64(0x9E3779B97F4A7C15), use << 16 | packet["proto"])
+    key = mix(source + destination * np.uint64(0x9E3779B97F4A7C15), port << 24 | operation << 16 | packet["proto"])
     channel, tag = buckets[0, key % np.uint64(_BUCKETS)], np.uint32(key >> np.uint64(32))
     if channel["tag"] != tag:
-        sender = buckets[1, mix(source, 0) % np.uint64(_BUCKETS)]
-        receiver = buckets[2, mix(destination, 0) % np.uint64(_BUCKETS)]
+        # Each operation counts apart, so that a write to a controller is kept while that is being flooded.
+        sender = buckets[1, mix(source, operation) % np.uint64(_BUCKETS)]
+        receiver = buckets[2, mix(destination, operation) % np.uint64(_BUCKETS)]
+        pair = buckets[3, (mix(source, operation) + mix(destination, operation)) % np.uint64(_BUCKETS)]
         if _used(receiver, time, _HOST_RATE) > _HOST_BURST - 1 or _used(sender, time, _HOST_RATE) > _HOST_BURST - 1:
             return False
+        if _used(pair, time, _PAIR_RATE) > _PAIR_BURST - 1:
+            return False
+        pair["used"] += 1
         sender["used"] += 1
         receiver["used"] += 1
         channel["tag"], channel["used"], channel["time"] = tag, 0, time

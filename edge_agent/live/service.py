@@ -62,6 +62,7 @@ def serve(
         publisher = None
         if broker:
             publisher = Publisher(broker, settings.policy.origin.sensor, state.outbox, home_assistant=home_assistant)
+            publisher.mailbox.announce = tap.wake
         agent = Agent(tap, state, settings, publisher, show_if_possible, model, backend)
         if metrics:
             from edge_agent.delivery.metrics import serve_metrics

@@ -74,7 +74,7 @@ class Tap:
         self._step = 0.0
         self._waiting: deque[Batch] = deque()
         self._waiting_flows = self._waiting_operations = 0
-        self._arrival = threading.Condition()
+        self._arrival, self._is_woken = threading.Condition(), False
         self._stopping = threading.Event()
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="tap", daemon=True)
@@ -99,10 +99,17 @@ class Tap:
     def has_more(self) -> bool:
         return bool(self._waiting)
 
+    def wake(self) -> None:
+        """Ends the wait in `take`, from any thread."""
+        with self._arrival:
+            self._is_woken = True
+            self._arrival.notify()
+
     def take(self, timeout: float) -> Batch:
         parts, asked, notice = [_NO_FLOWS], [NO_OPERATIONS], None
         with self._arrival:
-            self._arrival.wait_for(self._is_worth_taking, timeout)
+            self._arrival.wait_for(lambda: self._is_woken or self._is_worth_taking(), timeout)
+            self._is_woken = False
             now = self._now()
             while self._waiting and notice is None:
                 flows, then, notice, operations = self._waiting.popleft()

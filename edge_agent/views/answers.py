@@ -11,7 +11,7 @@ Row = dict[str, Any]
 
 DEVICES = ("address", "name", "vendor", "mac", "role", "state", "offers", "first_seen", "last_seen")
 INCIDENTS = ("id", "standing", "severity", "start", "kind", "summary")
-HABITS = ("standing", "direction", "peer", "service", "operation", "flows", "incident")
+HABITS = ("standing", "direction", "peer", "service", "flows", "incident", "operation")
 HISTORY = ("time", "src_ip", "dest_ip", "service", "flows", "packets", "bytes", "incident")
 MUTES = ("number", "rule", "start", "end", "is_active", "operator", "reason")
 AUDIT = ("number", "time", "operator", "action", "details")

@@ -118,6 +118,17 @@ def test_neither_a_flood_nor_polling_pushes_a_quiet_attack_out():
     assert len(held) == 33 and held["content"][-1].tobytes()[54:66] == WRITE and not len(recent.take(CASE))
 
 
+@pytest.mark.parametrize(("scanner", "kept_sizes"), [("192.0.2.66", [54, 66]), (None, [66])])
+def test_a_write_is_kept_while_its_target_is_scanned_or_flooded(scanner, kept_sizes):
+    recent, decoder, writer = RecentPackets(), Decoder(), Connection(502)
+    attack = batch([writer.send(), writer.send(WRITE)])
+    attack[1]["time"] = 0.1, 0.11
+    for data, frames in (*syns(2000, 20_000, SERVER, scanner), attack):
+        recent.hold(data, frames, packets := decoder.decode(data, frames))
+    recent.mark(conversations(packets), np.full(2, CASE, np.uint64))
+    assert recent.take(CASE)["size"].tolist() == kept_sizes
+
+
 def test_a_storm_of_incidents_keeps_to_the_limits_of_size_and_writing(tmp_path, monkeypatch):
     monkeypatch.setattr(pcaps, "MAX_FOLDER_BYTES", 100_000)
     monkeypatch.setattr(pcaps, "BURST_BYTES", 200_000)

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+import socket
 import stat
 import sys
 from pathlib import Path
@@ -99,35 +100,27 @@ def test_what_is_not_the_agents_keeps_its_mode_and_owner(state, tmp_path):
     assert [(path.stat().st_uid, stat.S_IMODE(path.stat().st_mode)) for path in others] == [(0, 0o644)] * 2
 
 
-def test_sighup_reads_the_config_again(net, state, tmp_path):
+def test_a_taken_metrics_port_stops_nothing_and_sighup_reads_the_config_again(net, state, tmp_path):
     config, log = tmp_path / "agent.toml", tmp_path / "eve.json"
     config.write_text('mute = "all"')
-    agent = start(net, state, "--config", config)
+    hold = f"import socket, time; s = socket.create_server(('127.0.0.1', {METRICS_PORT})); print('up'); time.sleep(600)"
+    other = Running(net, "sensor", sys.executable, "-uISc", hold)
+    other.until(lambda: other.out)
+    agent = start(net, state, "--metrics", METRICS_PORT, "--config", config)
+    other.process.kill()
     for text, kind in (("mute = [", "update_refused"), (f'eve = "{log}"\nwindows = 7', "restart_needed")):
         config.write_text(text)
         agent.process.send_signal(signal.SIGHUP)
         agent.until(lambda kind=kind: kind in agent.health)
     scan(net, agent)
-    agent.stop()
     [alert] = [event for event in events_in(log.read_text()) if event["event_type"] == "alert"]
-    pcap = state / "evidence" / f"{alert['incident']['id']}.pcap"
     assert alert["alert"]["signature"].startswith("CDA-ADN ")
-    assert alert["src_ip"] in edge("flows", "--read", pcap).stdout
-
-
-def test_a_taken_metrics_port_and_sighup_stop_nothing(net, state):
-    hold = f"import socket, time; s = socket.create_server(('127.0.0.1', {METRICS_PORT})); print('up'); time.sleep(600)"
-    other = Running(net, "sensor", sys.executable, "-uISc", hold)
-    other.until(lambda: other.out)
-    agent = start(net, state, "--metrics", METRICS_PORT)
-    other.process.kill()
-    agent.process.send_signal(signal.SIGHUP)
-    scan(net, agent)
+    assert socket.inet_aton(alert["src_ip"]) in (state / "evidence" / f"{alert['incident']['id']}.pcap").read_bytes()
     url = f"http://127.0.0.1:{METRICS_PORT}/metrics"
     scrape = f"import urllib.request as r; print(r.build_opener(r.ProxyHandler({{}})).open('{url}').read())"
     wait_for(lambda: "cda_adn_info" in net.run("sensor", sys.executable, "-ISc", scrape, check=False).stdout)
     agent.stop()
-    assert agent.health == ["metrics_unavailable"]
+    assert agent.health == ["metrics_unavailable", "update_refused", "restart_needed"]
 
 
 def test_a_card_that_is_down_at_the_start_is_waited_for(net, state):
