@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
@@ -9,8 +10,9 @@ from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey
 
 from edge_agent.control import remote, verbs
 from edge_agent.control.client import Client
-from edge_agent.control.messages import Command, signed
+from edge_agent.control.messages import Command, claimed_id, signed
 from edge_agent.delivery.broker import Broker
+from edge_agent.delivery.publisher import Publisher
 from edge_agent.errors import UserError
 from tests.broker import Mosquitto, Subscriber, wait_for
 from tests.control.stand_in import obedient_sensor
@@ -83,6 +85,25 @@ def test_only_a_signed_fresh_command_for_this_sensor_is_obeyed_and_only_once(fle
             wait_for(lambda: len(reports) == 2)
             assert sorted(causes(reports)) == ["replayed", "retained"]
     assert len(fleet.done) == 1
+
+
+def test_the_manuals_acl_is_enough_and_keeps_sensors_from_commanding(tmp_path):
+    manual = (Path(__file__).parents[2] / "docs/fleet.md").read_text()
+    [acl] = [block for block in manual.split("```") if block.startswith("\npattern")]
+    with Mosquitto(tmp_path, users={"a": "x", "b": "x", "operator": "x"}, acl=acl) as broker:
+        logins = {name: Broker.parse(broker.url.replace("//", f"//{name}:x@")) for name in ("a", "b", "operator")}
+        publisher, client = (
+            Publisher(logins["a"], "a", tmp_path / "outbox.db"),
+            Client(logins["operator"], KEY, "alice"),
+        )
+        publisher.mailbox.is_open = True
+        publisher.mailbox.announce = lambda: publisher.mailbox.answer(
+            claimed_id(publisher.mailbox.commands.pop()[0]), b'{"sensor": "a", "state": "done"}'
+        )
+        with publisher:
+            wait_for(client.roll_call)
+            assert client.ask(["a"], verbs.Relearn())[0].is_done
+            assert Client(logins["b"], KEY, "b").ask(["a"], verbs.Relearn())[0].state == "refused"
 
 
 def test_an_offline_sensor_gets_its_change_on_return_unless_it_has_expired(fleet):
