@@ -124,6 +124,7 @@ class Conduct:
         is_crowd = (numbers == kinds.DISTRIBUTED_FLOOD.number) & (self.amount("new_sources") >= SWEEP_TARGETS)
         is_flood = (numbers == kinds.FLOOD.number) & np.isin(self.seen["flow"]["proto"], (TCP, ARP, ICMP, ICMPV6))
         is_guessing = (numbers == kinds.PASSWORD_GUESSING.number) & (self.amount("flow_trend") >= SWEEP_TARGETS)
+        is_guessing &= ~self.has("to_outside")  # a mirror of an FTP server logs in as often
         return ((is_scan | is_crowd) & self.is_probe) | (is_flood & (self.is_probe | self.is_upkeep)) | is_guessing
 
     def _largest_error(self, features: tuple[str, ...]) -> np.ndarray:

@@ -32,7 +32,7 @@ def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: KeySet, is_sett
         _browsing(conduct, browsing),
         _office_work(conduct) * (browsing > 1),
         _housekeeping(conduct),
-        _fetching_aside(conduct),
+        _fetching(conduct),
         _first_day(conduct, is_first) * (not is_settled),
     ]
     # A lone packet that is neither from the site nor to it was damaged on the way, as happens on the air.
@@ -83,12 +83,15 @@ def _office_work(conduct: Conduct) -> np.ndarray:
     return _MOST_FOR_BROWSING * (is_shared & is_modest & ~conduct.seen["dest"]["is_outside"] & _is_plain_use(conduct))
 
 
-def _fetching_aside(conduct: Conduct) -> np.ndarray:
-    """A server outside that a device is talking with names another port for it to fetch from, as in FTP."""
+def _fetching(conduct: Conduct) -> np.ndarray:
+    """Any device fetches updates: from the web, or from a port that a server has just named, as in FTP."""
     seen, flows = conduct.seen, conduct.seen["flow"]
     is_fetch = seen["dest"]["is_outside"] & ~seen["failed"] & (flows["dest_bytes"] > flows["src_bytes"])
-    is_aside = is_plain_port(seen["service"]) & (conduct.amount("ports_contacted") > 1.5)
-    return _MOST_FOR_BROWSING * (is_fetch & is_aside & (conduct.amount("visits") < 1.5))
+    is_download = conduct.has("web") & (flows["dest_bytes"] > 10 * flows["src_bytes"])
+    is_aside = (
+        is_plain_port(seen["service"]) & (conduct.amount("ports_contacted") > 1.5) & (conduct.amount("visits") < 1.5)
+    )
+    return _MOST_FOR_BROWSING * (is_fetch & (is_download | is_aside))
 
 
 def _housekeeping(conduct: Conduct) -> np.ndarray:

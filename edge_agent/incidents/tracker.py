@@ -19,6 +19,7 @@ MAX_OPENINGS = 64  # in a minute; further ones share one incident
 NEWS_SECONDS = 4.0  # between an alert and the next that has something new to name
 GROWTH_SECONDS = 10.0  # before the first update that only gives the fuller picture; each further one waits longer
 _PAUSE_SECONDS = 600.0
+_BLATANT_TARGETS = 20
 _GROWN = math.log(10)
 _OUTGROWN = math.log(4)  # an accepted behaviour
 EXCUSED = 1  # in place of a case's id: not reported, and not to be learned either
@@ -30,6 +31,7 @@ class Tracker:
         self._origin, self._bar, self.register = origin, bar, Register()
         self.suspect = SUSPECT  # a weaker finding is no evidence
         self._deadlines: list[tuple[float, int]] = []
+        self._scheduled: dict[int, float] = {}  # each case's earliest entry among the deadlines
         self._alerts: list[Event] = []
         self._episodes: list[Incident] = []
         self._changed: set[int] = set()
@@ -37,6 +39,7 @@ class Tracker:
         for incident in incidents:
             self.register.enter(incident)
             self._schedule(incident)
+        self._now = max((each.last for each in self.register if each.deadline < math.inf), default=-math.inf)
 
     @property
     def open(self) -> list[Incident]:
@@ -83,12 +86,17 @@ class Tracker:
         return self._widen(kin or self._overflow(finding) or self._begin(finding), finding)
 
     def advance(self, now: float) -> None:
+        if now < self._now - _PAUSE_SECONDS:  # as after a restart on a board that has no clock of its own
+            self.shift_clock(now - self._now)
+        self._now = max(self._now, now)
         while self._deadlines and self._deadlines[0][0] <= now:
             due, case = heapq.heappop(self._deadlines)
-            if incident := self.register.incidents.get(case):
-                if incident.deadline <= due:
-                    self._fire(incident, "quiet" if incident.news_at is None else "news", due)
-                self._schedule(incident)
+            if self._scheduled.get(case) == due:
+                del self._scheduled[case]
+                if incident := self.register.incidents.get(case):
+                    if incident.deadline <= due:
+                        self._fire(incident, "quiet" if incident.news_at is None else "news", due)
+                    self._schedule(incident)
 
     def finish(self, now: float) -> None:
         self.advance(now)
@@ -111,7 +119,7 @@ class Tracker:
 
     def shift_clock(self, seconds: float) -> None:
         """Follows a step of the system clock, which is neither a silence nor an end."""
-        self._deadlines.clear()
+        self._deadlines, self._scheduled, self._now = [], {}, self._now + seconds
         for incident in self.register:
             if incident.state in ("suspected", "open"):
                 incident.shift_clock(seconds)
@@ -163,7 +171,9 @@ class Tracker:
         return incident.id
 
     def _count(self, incident: Incident, finding: Finding, is_news: bool) -> None:
-        was_due = incident.deadline
+        if finding.kind in SCANS:  # a detector sees all ports in use, and the incident those that were only tried
+            covered = max(len(incident.hosts) + len(finding.hosts), len(incident.ports) + len(finding.ports))
+            finding = finding._replace(is_blatant=finding.is_blatant and covered >= _BLATANT_TARGETS)
         incident.count(finding if finding.strength > self.suspect else finding._replace(strength=0.0))
         incident.services.add(finding.service * (len(incident.services) < MOST_COUNTED))
         # The sentence goes to the news, or else to the most telling kind, and there to the aim before its ARP.
@@ -186,8 +196,7 @@ class Tracker:
             incident.threshold = bar
             self._fire(incident, "evidence", finding.time)
         self.register.link(incident, finding)
-        if incident.deadline < was_due or was_due == math.inf:
-            self._schedule(incident)
+        self._schedule(incident)
 
     def _plan(self, incident: Incident, now: float, is_urgent: bool) -> None:
         wait = NEWS_SECONDS if is_urgent else min(GROWTH_SECONDS * 6 ** min(incident.sequence, 6), DAY)
@@ -197,7 +206,8 @@ class Tracker:
             self._schedule(incident)
 
     def _schedule(self, incident: Incident) -> None:
-        if incident.deadline < math.inf:
+        if incident.deadline < self._scheduled.get(incident.id, math.inf):
+            self._scheduled[incident.id] = incident.deadline
             heapq.heappush(self._deadlines, (incident.deadline, incident.id))
 
     def _overflow(self, finding: Finding) -> Incident | None:

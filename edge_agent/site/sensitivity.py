@@ -46,14 +46,14 @@ class Sensitivity:
             peaks[subject, family].append(peak)
         shared = np.array([peak for own in peaks.values() for peak in own[:_SITES_SHARE]])
         self._tidy = tidy_threshold(false_alerts_per_day)
+        self._assumed = threshold_for(np.zeros(0), days, false_alerts_per_day)
         self.threshold = threshold_for(shared, days, false_alerts_per_day)
         allowed = _SITES_SHARE + int(_DEVICES_SHARE * false_alerts_per_day * days)
         self._bars = {key: own[allowed] for key, own in peaks.items() if len(own) > allowed}
 
     def bar(self, finding: Finding) -> float:
+        """What is an attack on any site is held to a tidy site's threshold, however restless this one is."""
+        if finding.is_blatant or finding.kind in _FLOODS or (finding.is_grave and finding.kind.family != "reach"):
+            return self._tidy
         own = self._bars.get((finding.subject, finding.kind.family), 0.0)
-        return (
-            self._tidy
-            if finding.is_grave or finding.is_blatant or finding.kind in _FLOODS
-            else max(self.threshold, own)
-        )
+        return self._assumed if finding.is_grave else max(self.threshold, own)

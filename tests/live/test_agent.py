@@ -274,3 +274,13 @@ def test_a_settled_agent_writes_little(state):
         after = {path: stamp(path) for path in state.iterdir()}
         writes, before = writes + sum(after[path] != before.get(path) for path in after), after
     assert 0 < writes <= 12
+
+
+def test_an_incident_still_ends_after_a_restart_in_the_past(state):
+    sim = restarted(state)
+    sim.run(6, scan())
+    sim.agent.close()
+    sim = restarted(state, 1000.0)
+    sim.link.stride = 100
+    sim.run(800)
+    assert sim.alerts[-1]["incident"]["state"] == "close"
