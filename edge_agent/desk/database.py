@@ -33,7 +33,8 @@ CREATE TABLE incidents (
     searched TEXT NOT NULL,  -- its sentence, subject, sensor and id, in lower case
     UNIQUE (sensor, id)
 );
-CREATE INDEX incidents_newest ON incidents (standing, news);
+CREATE INDEX incidents_newest ON incidents (standing, news, searched);  -- so that a search reads only this
+CREATE INDEX incidents_newest_of_all ON incidents (news);
 CREATE INDEX incidents_worst ON incidents (standing, severity, news DESC);
 CREATE INDEX incidents_counted ON incidents (standing, sensor, severity);
 CREATE INDEX incidents_of_device ON incidents (sensor, subject);

@@ -46,9 +46,7 @@ class Filter:
             "instr(searched, ?)": self.text.lower(),
         }
         used = {test: value for test, value in tests.items() if value}
-        # Reading the table in its own order is far quicker than by way of an index.
-        how = "NOT INDEXED" if self.text and not self.sensor else ""
-        return f"FROM incidents {how} WHERE {' AND '.join(used) or 'TRUE'}", [*used.values()]
+        return f"FROM incidents WHERE {' AND '.join(used) or 'TRUE'}", [*used.values()]
 
 
 def listed(db: Database, chosen: Filter, page: int = 1, size: int = PAGE_SIZE) -> list[sqlite3.Row]:

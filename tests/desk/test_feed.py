@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import re
 import sqlite3
 import threading
 
@@ -91,7 +92,7 @@ def test_statuses_do_not_crowd_alerts_out_of_the_broker_s_queue(rig, tmp_path):
         feed = Feed(Broker.parse(broker.url), rig.db.client_id, rig.intake)
         with in_thread(feed.run):
             wait_for(lambda: not feed.trouble)
-        wait_for(lambda: f"{rig.db.client_id} disconnected" in broker.log)
+        wait_for(lambda: re.search(f"{rig.db.client_id} (disconnected|closed)", broker.log))
         publish(broker, "status", *[STATUS] * 60, retain=True)
         publish(broker, "alerts", alert())
         with in_thread(feed.run):

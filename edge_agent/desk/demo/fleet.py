@@ -2,7 +2,6 @@
 
 import itertools
 import json
-import random
 import threading
 import time
 from collections.abc import Sequence
@@ -27,7 +26,8 @@ class MadeUpFleet:
         names = [f"{site}-{number + 1}" for site, count in SITES.items() for number in range(count)]
         self._sensors = {name: MadeUpSensor(name, number, now - 9 * 86_400) for number, name in enumerate(names, 1)}
         self._intake, self._lock = intake, threading.Lock()
-        self._random, self._plots = random.Random(3), itertools.cycle(PLOTS)
+        watching = [sensor for sensor in self._sensors.values() if sensor.condition == "watching"]
+        self._scenes = zip(itertools.cycle(watching[::4]), itertools.cycle(PLOTS))
         for number, minutes in enumerate(_PAST_MINUTES):
             sensor, id = self._begin(now - 60 * minutes)
             if minutes > 17:
@@ -67,9 +67,8 @@ class MadeUpFleet:
             return Answer(sensor.name, "failed", error=str(error))
 
     def _begin(self, now: float) -> tuple[MadeUpSensor, str]:
-        watching = [sensor for sensor in self._sensors.values() if sensor.condition == "watching"]
-        sensor = self._random.choice(watching[::3])
-        return sensor, sensor.begin(next(self._plots), now)
+        sensor, plot = next(self._scenes)
+        return sensor, sensor.begin(plot, now)
 
     def _publish(self) -> None:
         now, events, messages = time.time(), [], []

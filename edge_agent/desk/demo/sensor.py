@@ -157,7 +157,9 @@ class MadeUpSensor:
         return self._incidents[id]
 
     def _behaviour(self, plot: Plot) -> str:
-        return f"{self._called(plot.habit.source)} to {self._called(plot.habit.peer)} on {_service(plot.habit)}"
+        habit = plot.habit
+        what = "probing its ports" if plot.kind == "port_scan" else habit.operation or _service(habit)
+        return f"{self._called(habit.source)} to {self._called(habit.peer)}: {what}"
 
     def _address(self, name: str) -> str:
         return f"10.{self._number}.0.{DEVICES[name].number}" if name in DEVICES else name
