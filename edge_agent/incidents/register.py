@@ -120,6 +120,8 @@ class Register:
             own = own or (new if finding.kind.rank <= NEW_DEVICE.rank else None)
         if not own or (own.kind is INTERNET_PROBES and finding.time - own.start > _FLOOD_ONSET_SECONDS):
             return None
+        if own.subject != finding.subject and finding.kind in SCANS:  # every scanner is named
+            return None
         is_uncounted = finding.kind in SCANS or finding.is_outbound or finding.is_probe
         is_uncounted |= finding.service in own.services and finding.kind.family != "operation"
         return own if is_uncounted or len(own.named) < MOST_NAMED else None
@@ -147,7 +149,7 @@ class Register:
         """Devices that take up one service of one peer together. The first few strangers are each named apart."""
         target = ("target", finding.peer, finding.service)
         crowd, size = self._linked(target), self._runs.get(target, 0)
-        if not crowd or finding.kind in SCANS or "crowd" in (crowd.kind.family, finding.kind.family):
+        if not crowd or any(kind in SCANS or kind.family == "crowd" for kind in (crowd.kind, finding.kind)):
             return None
         if size >= _STRANGERS_NAMED:  # whenever the job runs, and whoever has joined it since
             return crowd if finding.kind.rank <= max(crowd.kind.rank, UNUSUAL_VOLUME.rank) else None

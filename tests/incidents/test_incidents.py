@@ -55,6 +55,11 @@ def test_a_scan_of_another_host_is_another_incident(profile):
     assert len(incidents(alerts_of(profile, plant(0, 3 * HOUR), scan(100), scan(2 * HOUR, victim="10.0.0.13")))) == 2
 
 
+def test_each_scanner_of_one_host_is_named(profile):
+    alerts = alerts_of(profile, plant(0, HOUR), scan(100, 900), scan(210, 900, source="10.0.0.13"))
+    assert sorted(alert["alert"]["signature"].split()[0] for alert in incidents(alerts)) == ["10.0.0.11", "10.0.0.13"]
+
+
 def test_a_scan_of_industrial_ports_names_them_and_not_its_arp(profile):
     hosts = [f"10.0.0.{host}" for host in range(20, 220)]
     asked = arp(100 + np.arange(200) / 50, "10.0.0.11", 0x020000000011, hosts)
