@@ -17,7 +17,7 @@ from contextlib import closing, contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from benchmarks.live import _cpu_seconds
+from benchmarks.live import cpu_seconds
 from benchmarks.measure import print_table
 from edge_agent.control import verbs
 from edge_agent.control.keys import generate
@@ -151,9 +151,9 @@ def _time_pages(visitor: Visitor, pid: int) -> Iterator[list[str]]:
         visitor.browser.get("about:blank")
         for name, path in PAGES.items():
             wait_for(lambda path=path: b"Asking" not in load(path)[1])
-            before = _cpu_seconds(pid)
+            before = cpu_seconds(pid)
             seconds = [load(path)[0] for _ in range(REPEATS)]
-            yield [name, *_figures(seconds), f"{1000 * (_cpu_seconds(pid) - before) / REPEATS:.0f}"]
+            yield [name, *_figures(seconds), f"{1000 * (cpu_seconds(pid) - before) / REPEATS:.0f}"]
 
 
 def _time_alerts(visitor: Visitor, sensors: Sensors, numbers: Iterator[int]) -> list[str]:

@@ -29,7 +29,7 @@ def _namespace() -> Iterator[list[str]]:
         subprocess.run(["ip", "netns", "delete", name], check=True)
 
 
-def _cpu_seconds(pid: int) -> float:
+def cpu_seconds(pid: int) -> float:
     tasks = Path(f"/proc/{pid}/task").glob("*/schedstat")
     return sum(int(task.read_text().split()[0]) for task in tasks) / 1e9
 
@@ -49,9 +49,9 @@ def measure(work: Path) -> None:
         agent = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
         try:
             wait_for((state / "status.json").exists)
-            ready, before = time.perf_counter() - started, _cpu_seconds(agent.pid)
+            ready, before = time.perf_counter() - started, cpu_seconds(agent.pid)
             time.sleep(QUIET_SECONDS)
-            quiet, quiet_size = _cpu_seconds(agent.pid) - before, _megabytes(agent.pid)
+            quiet, quiet_size = cpu_seconds(agent.pid) - before, _megabytes(agent.pid)
             replay = [
                 *inside,
                 "taskset",
@@ -66,7 +66,7 @@ def measure(work: Path) -> None:
                 str(capture),
             ]
             sent = subprocess.run(replay, capture_output=True, text=True, check=True, timeout=20 * SECONDS).stdout
-            busy, busy_size = _cpu_seconds(agent.pid) - before - quiet, _megabytes(agent.pid)
+            busy, busy_size = cpu_seconds(agent.pid) - before - quiet, _megabytes(agent.pid)
         finally:
             agent.terminate()
             agent.wait()

@@ -56,7 +56,7 @@ class Scorer:
         is_wanted, is_first = np.ones(len(seen), bool), np.zeros(len(seen), bool)
         if self.detector.published_threshold is None:
             # A flow that deviates in nothing scores exactly 0 whatever the network says, so it needn't be asked.
-            is_wanted = features.values.T[[FEATURES.index(name) for name in names]].any(axis=0)
+            is_wanted[:] = features.values.T[[FEATURES.index(name) for name in names]].any(axis=0)
             is_first = features["new_channel"] > 0
         errors, scores = np.zeros((len(seen), len(names)), np.float32), np.zeros(len(seen), np.float32)
         scored = Scored(seen, features, self._cut(seen, features, is_wanted), names, errors, scores)
