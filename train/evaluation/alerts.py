@@ -38,7 +38,7 @@ def alerts_report(runs: Mapping[tuple[str, str], Sequence[Run]], with_totals: bo
         methods = dict.fromkeys(method for _, method in runs)
         totals = ([name, *_counts([own for key, own in runs.items() if key[1] == name])] for name in methods)
         table = markdown_table(["All data together", *_COUNTS], totals) + "\n" + table
-    return f"## Attacks and false alerts\n\n{table}"
+    return f"## Attacks and false alerts\n\n{table}\nFlows alone are judged, and not the operations inside them.\n"
 
 
 def _counts(datasets: Sequence[Sequence[Run]]) -> list[str]:
