@@ -16,8 +16,8 @@ from edge_agent.commands.options import BROKER, options, rank
 from edge_agent.commands.settings import Given, broker_of
 from edge_agent.errors import UserError
 from edge_agent.site.folder import StateFolder
+from edge_agent.text import printable
 from edge_agent.views.answers import Row, table_lines, write_csv
-from edge_agent.views.text import printable
 
 if TYPE_CHECKING:
     from edge_agent.control.client import Client

@@ -27,9 +27,9 @@ from edge_agent.commands.settings import Given, broker_of, open_output
 from edge_agent.control import verbs
 from edge_agent.errors import UserError
 from edge_agent.site.folder import StateFolder
+from edge_agent.text import printable
 from edge_agent.views import answers as shown
 from edge_agent.views.status import CRITICAL, UNKNOWN, health_of, status_lines
-from edge_agent.views.text import printable
 
 if TYPE_CHECKING:
     from edge_agent.control.messages import Answer

@@ -8,7 +8,7 @@ import sys
 import click
 
 from edge_agent.errors import UserError
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 _PACKAGES = ("edge_agent", "train", "export")
 

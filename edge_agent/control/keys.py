@@ -9,7 +9,7 @@ from cryptography.hazmat.primitives import serialization as formats
 from cryptography.hazmat.primitives.asymmetric.ed25519 import Ed25519PrivateKey, Ed25519PublicKey
 
 from edge_agent.errors import UserError
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 _MAX_KEY_BYTES = 16_384
 

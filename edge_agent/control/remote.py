@@ -14,7 +14,7 @@ from edge_agent.control.messages import MAX_ANSWER_BYTES, Answer, Command, claim
 from edge_agent.control.verbs import AnyVerb, Rollout
 from edge_agent.delivery.mailbox import Mailbox
 from edge_agent.errors import UserError
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 if TYPE_CHECKING:
     from edge_agent.live.recorder import Report

@@ -11,7 +11,7 @@ from flask.typing import ResponseReturnValue
 
 from edge_agent.errors import UserError
 from edge_agent.files import replacing
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 SESSION_LIFETIME = timedelta(hours=12)
 MIN_TOKEN_LENGTH = 24  # too long to guess, so logins need no limit on their rate

@@ -12,7 +12,7 @@ from edge_agent.desk.access import local_address
 from edge_agent.desk.context import desk, incident_row, sensor_named
 from edge_agent.desk.questions import answer_of
 from edge_agent.desk.queue import PAGE_SIZE
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 MUTE_LENGTHS = {3600: "1 hour", 4 * 3600: "4 hours", 86_400: "1 day", 7 * 86_400: "1 week", 30 * 86_400: "30 days"}
 

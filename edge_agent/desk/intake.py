@@ -16,8 +16,8 @@ from edge_agent.desk.database import Database
 from edge_agent.desk.messages import Alert, DeviceChange, Health, Status, checked, parsed
 from edge_agent.errors import UserError
 from edge_agent.events import Event
+from edge_agent.text import printable
 from edge_agent.views.html import epoch
-from edge_agent.views.text import printable
 
 log = logging.getLogger(__name__)
 

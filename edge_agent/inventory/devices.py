@@ -12,7 +12,7 @@ from edge_agent.inventory.names import NAME, card_key, vendor_of
 from edge_agent.inventory.networks import Network, as_array
 from edge_agent.inventory.records import ADDRESS, CARD, CHANGE, CLOCK, DEVICE, NETWORK, PRESENT, UNCONFIRMED
 from edge_agent.rows import Rows
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 MAX_DEVICES = 32_768
 _AT_ONCE = 1024

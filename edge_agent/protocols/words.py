@@ -7,7 +7,7 @@ import numpy as np
 from edge_agent.protocols import record as r
 from edge_agent.protocols.actions import Action, action_of
 from edge_agent.protocols.parsers import DESCRIBERS
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 _OPTIONAL = re.compile(r"\[(.*?)\]")
 

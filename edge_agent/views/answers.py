@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import Any, TextIO
 
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 Row = dict[str, Any]
 

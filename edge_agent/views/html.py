@@ -8,8 +8,8 @@ import jinja2
 from markupsafe import Markup
 
 from edge_agent.events import Event
+from edge_agent.text import printable
 from edge_agent.views.chart import utc
-from edge_agent.views.text import printable
 from edge_agent.views.wireshark import display_filter
 
 SEVERITIES = {1: "High", 2: "Medium", 3: "Low"}

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from typing import Any
 
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 STALE_SECONDS = 300.0
 OK, WARNING, CRITICAL, UNKNOWN = range(4)  # as Nagios and its kin read an exit status

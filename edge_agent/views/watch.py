@@ -16,7 +16,7 @@ from edge_agent.delivery.connection import Backoff, BrokerError, Connection, Log
 from edge_agent.delivery.outbox import MAX_EVENT_BYTES
 from edge_agent.delivery.sensor import topic
 from edge_agent.errors import UserError
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 
 log = logging.getLogger(__name__)
 

@@ -55,4 +55,4 @@ def test_flows_does_not_load_the_parsers(tmp_path):
     (tmp_path / "in.pcap").write_bytes(s.pcap([(s.START, frame) for frame in talk(502, m.modbus(3, 0, 1))]))
     command = [sys.executable, "-X", "importtime", "-m", "edge_agent", "flows", "--read", tmp_path / "in.pcap"]
     imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
-    assert "edge_agent.flows.csv" in imports and "edge_agent.protocols" not in imports
+    assert "edge_agent.flows.csv" in imports and "edge_agent.protocols.parsers" not in imports

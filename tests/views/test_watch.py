@@ -9,7 +9,7 @@ import pytest
 from edge_agent.delivery.broker import Broker
 from edge_agent.delivery.publisher import Publisher
 from edge_agent.errors import UserError
-from edge_agent.views.text import printable
+from edge_agent.text import printable
 from edge_agent.views.watch import Fleet, watch
 from tests.broker import Mosquitto, wait_for
 from tests.delivery.examples import DEVICE, HEALTH, STATUS, alert
