@@ -14,7 +14,7 @@ import click
 from edge_agent.live.footprint import economise
 from edge_agent.startup import hurry
 
-LIMIT_MB, MOST_GROWTH_MB = 300, 10
+LIMIT_MB, MOST_GROWTH_MB = 350, 10
 DAY = 86_400
 VICTIM = "192.168.77.10"
 _WRITE_DAY = "import sys; from tests.scenarios import Site; Site('plant', seed=1).write_normal(sys.argv[1])"

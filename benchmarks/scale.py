@@ -16,12 +16,12 @@ from unittest import mock
 import click
 
 from benchmarks.measure import print_table
-from benchmarks.memory import megabytes, start_as_agent
+from benchmarks.memory import LIMIT_MB, megabytes, start_as_agent
 
 if TYPE_CHECKING:
     from tests.live.simulation import Simulation, Traffic
 
-LIMIT_MB, LONGEST_REFIT = 350, 10
+LONGEST_REFIT = 10
 HABITS, HOUR = 20, 3600
 _PERIOD = 2 * HOUR  # of each habit
 _DEVICES_A_SERVER = 50

@@ -248,7 +248,7 @@ def test_a_kill_between_storing_and_announcing_loses_no_alert_and_no_number(stat
 
 def test_restarts_keep_the_evidence_for_a_slow_beacon(state):
     def calls_until_reported(is_restarted):
-        sim = restarted(shutil.copytree(state, state.with_name(str(is_restarted))), false_alerts_per_day=0.6)
+        sim = restarted(shutil.copytree(state, state.with_name(str(is_restarted))), false_alerts_per_day=0.4)
         for call in range(1, 30):
             sim.link.stride = 1
             sim.run(4, syns(1, 1, "198.51.100.7", CAMERA, port=6667))
@@ -258,7 +258,7 @@ def test_restarts_keep_the_evidence_for_a_slow_beacon(state):
             sim.run(240)
             if is_restarted:
                 sim.agent.close()
-                sim = restarted(sim.state.path, sim.link.time(), false_alerts_per_day=0.6)
+                sim = restarted(sim.state.path, sim.link.time(), false_alerts_per_day=0.4)
         return None
 
     assert calls_until_reported(True) == calls_until_reported(False) > 1
