@@ -16,6 +16,7 @@ from edge_agent.site.site import Site
 
 _FLOWS_AT_ONCE = 1 << 14
 _PASSING_SECONDS = 8 * 86400.0
+_STRANGER_SECONDS = 86400.0
 _LONGEST_QUARANTINE = 86400.0
 
 
@@ -48,6 +49,9 @@ def looks_hostile(habits: Habits) -> np.ndarray:
 def forget(site: Site) -> None:
     for habits in (site.habits, site.operations):
         habits.forget(site.age, site.fitted_at or 0.0)
+    rows = site.habits.all  # a flood's forged sources never return, and its incident speaks for any that does
+    is_passing = rows["from_outside"] & (rows["count"] == 0) & (rows["recent_count"] == 0)
+    site.habits.keep(~is_passing | (rows["last"] > site.age - _STRANGER_SECONDS))
     rows = site.operations.all  # most topics and names that come only once end in an id
     is_passing = (rows["count"] == 1) & (rows["topic"] != 0) & ~rows["is_pinned"]
     site.operations.keep(~is_passing | (rows["last"] > site.age - _PASSING_SECONDS))

@@ -16,6 +16,7 @@ from tests.traffic import (
     feed,
     flows,
     in_pieces,
+    merged,
     opened,
     plant,
     run,
@@ -187,3 +188,12 @@ def test_a_full_table_keeps_the_sites_own_habits_and_counts_what_it_loses():
     flood["dest_lo"] += np.arange(60_000, dtype=np.uint64) // 32_000
     assert len(opened(feed(engine, plant(0, 3 * HOUR), flood))) == 1
     assert (engine.site.habits.all["count"] > 1).sum() == 6 and engine.site.habits.dropped == 0
+
+
+def test_a_floods_forged_sources_are_soon_forgotten():
+    engine, sources = engine_for(), [f"198.18.{n // 250}.{n % 250 + 1}" for n in range(2000)]
+    flood = [flows([SETTLED + n / 500], source, "10.0.0.2", 80, **UNANSWERED) for n, source in enumerate(sources)]
+    feed(engine, merged(plant(0, SETTLED + HOUR, 60), *flood))
+    assert engine.site.habits.all["from_outside"].sum() == len(sources)
+    feed(engine, plant(SETTLED + HOUR, 3 * DAY, 60))
+    assert not engine.site.habits.all["from_outside"].any()
