@@ -48,7 +48,7 @@ class Recorded:
     tests: dict[str, tuple[Traffic, np.ndarray]]  # with each flow's label
 
     @classmethod
-    def read(cls, folder: Path) -> "Recorded":
+    def read(cls, folder: Path) -> Recorded:
         tests = {}
         for path in sorted(folder.glob("test-*")):
             if not path.name.endswith(".truth.csv"):

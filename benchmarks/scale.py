@@ -32,7 +32,7 @@ _STRIDE = 30  # seconds of traffic at each step of the agent
 Figures = dict[str, float]
 
 
-def _traffic(devices: int, seconds: float) -> "Traffic":
+def _traffic(devices: int, seconds: float) -> Traffic:
     """Each device puts a UDP question to each of its own choice of servers, in turn, and gets an answer."""
     import numpy as np
 
@@ -69,7 +69,7 @@ def _seconds(work: Callable[[], object]) -> float:
     return time.perf_counter() - started
 
 
-def _simulation(folder: Path, after: float = 0.0) -> "Simulation":
+def _simulation(folder: Path, after: float = 0.0) -> Simulation:
     from tests.live.simulation import START, Link, Simulation
 
     return Simulation(folder, Link(START + after, _STRIDE))

@@ -24,7 +24,7 @@ class Heads(NamedTuple):
     output_bias: np.ndarray
 
     @classmethod
-    def identity(cls, latent: int, features: int) -> "Heads":
+    def identity(cls, latent: int, features: int) -> Heads:
         weight, bias = np.zeros((latent, 2 * features), np.float32), np.zeros(2 * features, np.float32)
         return cls(weight, bias, weight, bias)
 

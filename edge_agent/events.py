@@ -1,6 +1,6 @@
 """What all of the agent's Suricata EVE events have in common, and its health events."""
 
-from datetime import datetime, timezone
+from datetime import UTC, datetime
 from typing import Any
 
 TIME_FORMAT = "%Y-%m-%dT%H:%M:%S.%f%z"
@@ -9,7 +9,7 @@ Event = dict[str, Any]
 
 
 def eve_time(seconds: float) -> str:
-    return datetime.fromtimestamp(seconds, timezone.utc).strftime(TIME_FORMAT)
+    return datetime.fromtimestamp(seconds, UTC).strftime(TIME_FORMAT)
 
 
 def envelope(event_type: str, time: float, sensor: str, interface: str | None) -> Event:

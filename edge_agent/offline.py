@@ -29,7 +29,7 @@ def _steps(engine: Engine, batches: Batches) -> Iterator[tuple[Step, float]]:
         yield engine.step(flows, now, operations), now
 
 
-def analysed(engine: Engine, batches: Batches) -> Generator[Step, None, None]:
+def analysed(engine: Engine, batches: Batches) -> Generator[Step]:
     now, damage = 0.0, None
     try:
         for step, now in _steps(engine, batches):  # noqa: B007 - the last `now` ends the incidents
@@ -68,7 +68,7 @@ def calibration_policy(schedule: Schedule, is_vetted: bool, home: Sequence[Netwo
     return Policy(Origin("calibration"), schedule=schedule, home=home, trust="all" if is_vetted else "most")
 
 
-def write_scores(steps: Iterable[Step], out: BinaryIO) -> Generator[Step, None, None]:
+def write_scores(steps: Iterable[Step], out: BinaryIO) -> Generator[Step]:
     """Passes the steps on, and writes a row for each flow at the end, when it's known which cases became incidents."""
     incidents, sizes = set(), []
     with tempfile.TemporaryFile() as spool:

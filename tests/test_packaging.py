@@ -5,8 +5,6 @@ import sys
 from pathlib import Path
 
 import pytest
-import tomli
-from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 FORBIDDEN = {
@@ -26,17 +24,6 @@ def test_imports_run_one_way(package):
             elif isinstance(node, ast.ImportFrom):
                 imported.add(node.module.split(".")[0])
     assert "numpy" in imported and not imported & FORBIDDEN[package]
-
-
-@pytest.mark.parametrize(
-    ("python", "version", "is_allowed"),
-    [("3.10", "1.21.0", False), ("3.10", "1.23.2", True), ("3.11", "1.25.0", False), ("3.11", "1.27.0", True)],
-)
-def test_arm_gets_the_soundest_onnx_runtime_that_its_python_has(python, version, is_allowed):
-    wanted = map(Requirement, tomli.loads((ROOT / "pyproject.toml").read_text())["project"]["dependencies"])
-    board = {"platform_machine": "aarch64", "python_version": python}
-    rules = [rule for rule in wanted if rule.name == "onnxruntime" and (not rule.marker or rule.marker.evaluate(board))]
-    assert all(version in rule.specifier for rule in rules) == is_allowed
 
 
 def test_a_wheel_runs_the_demo_in_a_new_environment_without_torch(tmp_path):

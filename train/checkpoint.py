@@ -39,7 +39,7 @@ def read_tensors(path: Path) -> dict[str, Any]:
         content = torch.load(path, map_location="cpu", weights_only=True)
     except OSError as error:
         raise UserError(f"can't read {path}: {error.strerror}; give a checkpoint that edge-train wrote") from error
-    except (pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError):
+    except pickle.UnpicklingError, RuntimeError, EOFError, LookupError, ValueError:
         content = None
     if not isinstance(content, dict) or "format_version" not in content:
         raise UserError(f"{path} is damaged or not a checkpoint; give a file that edge-train wrote")
@@ -95,7 +95,7 @@ class Checkpoint:
         write_tensors(path, content)
 
     @classmethod
-    def of_bundle(cls, bundle: Bundle) -> "Checkpoint":
+    def of_bundle(cls, bundle: Bundle) -> Checkpoint:
         """The network that the graph was exported from. Settings that leave no trace in it take their defaults."""
         layout, stored = bundle.layout, onnx.load_from_string(bundle.graph).graph.initializer
         weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in stored}
@@ -109,7 +109,7 @@ class Checkpoint:
         return cls(config, layout, network, bundle.heads, bundle.published_threshold)
 
     @classmethod
-    def load(cls, path: Path) -> "Checkpoint":
+    def load(cls, path: Path) -> Checkpoint:
         """From a checkpoint's file or a bundle's folder."""
         if path.is_dir():
             return cls.of_bundle(Bundle.load(path))

@@ -1,10 +1,10 @@
 """The settings of both training stages. configs/train.toml lists them with their defaults."""
 
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-import tomli
 from pydantic import (
     BaseModel,
     ConfigDict,
@@ -92,7 +92,7 @@ class Config(Section):
             raise UserError('features has no deviation or measure to score; add one, or set scoring = "published"')
         return rebuilt, [name for name in names if name not in rebuilt]
 
-    def changed(self, changes: Mapping[str, Any], origin: str = "the settings") -> "Config":
+    def changed(self, changes: Mapping[str, Any], origin: str = "the settings") -> Config:
         """A checked copy. Keys may be dotted, as "adapt.margin" is, and None leaves a key as it was."""
         content = self.model_dump(exclude_unset=True)
         for key, value in changes.items():
@@ -116,7 +116,7 @@ class Config(Section):
 def load_config(path: Path | None, base: Config | None = None) -> Config:
     """The file's keys on top of `base`, or of the defaults."""
     try:
-        content = tomli.loads(path.read_text("utf-8-sig")) if path else {}
+        content = tomllib.loads(path.read_text("utf-8-sig")) if path else {}
     except (OSError, ValueError) as error:
         raise UserError(f"can't read {path}: {error}; give a TOML file like configs/train.toml") from error
     return (base or Config()).changed(content, str(path))

@@ -52,7 +52,7 @@ def local_contrast(latents: Tensor, weights: Tensor, margin: float, temperature:
     return _pair_loss(distances(latents, latents), real & (gaps == 1), real & distant, margin, temperature)
 
 
-def global_contrast(summaries: Tensor, odd: Tensor, bank: "MemoryBank", margin: float, temperature: float) -> Tensor:
+def global_contrast(summaries: Tensor, odd: Tensor, bank: MemoryBank, margin: float, temperature: float) -> Tensor:
     """Windows attract the remembered ones of their own class and repel the others."""
     alike = odd[:, None] == bank.odd
     return _pair_loss(distances(summaries, bank.summaries), alike, ~alike, margin, temperature)

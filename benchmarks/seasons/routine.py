@@ -115,7 +115,7 @@ class Routine:
     def _cameras(self) -> None:
         wire, rng, cameras = self.wire, self.rng, self.site.seats("camera")
         is_moved = rng.random(_CLOUD_ADDRESSES) < 0.3
-        self._cloud[is_moved] = self._cloud_addresses(is_moved.sum())
+        self._cloud[is_moved] = self._cloud_addresses(int(is_moved.sum()))
         wire.cause = "camera heartbeats"
         times, seats = self._every(30 * MINUTE, cameras)
         self._look_up(times, seats)

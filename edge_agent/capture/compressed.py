@@ -3,19 +3,14 @@
 import bz2
 import io
 import lzma
-import sys
 from collections.abc import Callable
+from compression import zstd
 from typing import Any
 
 import lz4.frame
 from isal import igzip_lib
 
 from edge_agent.errors import UserError
-
-if sys.version_info >= (3, 14):
-    from compression import zstd
-else:
-    from backports import zstd
 
 MEMORY_BITS = 27  # 128 MiB: twice what xz -9 needs, and what zstd --long does
 MAX_RATIO = 5000

@@ -151,7 +151,7 @@ def _date(cell: str) -> float:
 def _mac(cell: str) -> float:
     try:
         return float(int(cell.replace(":", "").replace("-", "") or "0", 16))
-    except (ValueError, OverflowError):
+    except ValueError, OverflowError:
         return np.inf
 
 
@@ -159,7 +159,7 @@ def _mac(cell: str) -> float:
 def _address(cell: str) -> bytes:
     try:
         return pack_address(cell) + b"\1"
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return bytes(_ADDRESS.itemsize)
 
 

@@ -28,7 +28,7 @@ def index_of(name: str) -> int:
         if sys.platform == "linux" and _LONGEST_NAME < len(os.fsencode(name)) <= _LONGEST_OTHER_NAME:
             return _index_of_long_name(os.fsencode(name) + b"\0")
         return socket.if_nametoindex(name)
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0
 
 

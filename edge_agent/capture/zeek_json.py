@@ -51,7 +51,7 @@ def converted(lines: Sequence[bytes], columns: Sequence[str]) -> Converted:
 def _parsed(text: bytes | str) -> Any:
     try:
         return _decode(text)
-    except (msgspec.DecodeError, RecursionError, UnicodeError):
+    except msgspec.DecodeError, RecursionError, UnicodeError:
         return None
 
 

@@ -56,9 +56,8 @@ class Moment(click.ParamType):
     name = "time"
 
     def convert(self, value: Any, param: click.Parameter | None, ctx: click.Context | None) -> float:
-        with suppress(ValueError, OverflowError, OSError):  # Python 3.10 reads neither Z nor +0000
-            text = re.sub(r"(:\d\d(?:\.\d+)?[+-]\d\d)(\d\d)$", r"\1:\2", value.replace("Z", "+00:00"))
-            if 0 <= (seconds := datetime.fromisoformat(text).timestamp()) <= 2**33:
+        with suppress(ValueError, OverflowError, OSError):
+            if 0 <= (seconds := datetime.fromisoformat(value).timestamp()) <= 2**33:
                 return seconds
         return self.fail("write it as 2027-01-04T09:30, with Z or an offset unless it is local time.")
 
@@ -85,7 +84,7 @@ def is_remote(given: Given) -> bool:
     return min(rank("mqtt"), rank("sensor")) == 0 or rank("signing_key") < rank("state")
 
 
-def client_of(given: Given) -> "Client":
+def client_of(given: Given) -> Client:
     from edge_agent.control.client import Client
     from edge_agent.control.decide import local_operator
     from edge_agent.control.keys import load_signing_key
@@ -95,13 +94,13 @@ def client_of(given: Given) -> "Client":
     return Client(broker, load_signing_key(given["signing_key"]), local_operator())
 
 
-def sensors_of(given: Given, verb: "AnyVerb") -> list[str]:
+def sensors_of(given: Given, verb: AnyVerb) -> list[str]:
     if not (given["sensor"] or verb.is_query):
         raise click.UsageError("Say which sensors are to change: --sensor NAME, or --sensor all.")
     return [name.strip() for names in given["sensor"] for name in names.split(",")] or ["all"]
 
 
-def ask(given: Given, verb: "AnyVerb") -> list["Answer"]:
+def ask(given: Given, verb: AnyVerb) -> list[Answer]:
     """The state folder's answer has no sensor's name."""
     if is_remote(given):
         sensors = sensors_of(given, verb)
@@ -118,14 +117,14 @@ def ask(given: Given, verb: "AnyVerb") -> list["Answer"]:
 
 def show_rows(
     given: Given,
-    answers: Sequence["Answer"],
+    answers: Sequence[Answer],
     columns: Sequence[str],
     items: Callable[[Any], Iterable[Row]] = list,
     flat: Callable[[Any], Row] = dict,
 ) -> None:
     """One table, CSV or JSON array for all. A result has `items`, and `flat` makes each a row of a table."""
 
-    def read(answer: "Answer") -> list[Row]:
+    def read(answer: Answer) -> list[Row]:
         named = {"sensor": answer.sensor} if answer.sensor else {}
         return [named | (item if given["json"] else flat(item)) | named for item in items(answer.result)]
 
@@ -142,8 +141,8 @@ def show_rows(
     _conclude(answers, troubles)
 
 
-def show_lines(answers: Sequence["Answer"], lines: Callable[[Any], Iterable[str]], is_log: bool = False) -> None:
-    def read(answer: "Answer") -> list[str]:
+def show_lines(answers: Sequence[Answer], lines: Callable[[Any], Iterable[str]], is_log: bool = False) -> None:
+    def read(answer: Answer) -> list[str]:
         return [f"{answer.sensor}: " * bool(answer.sensor) + printable(line, 2000) for line in lines(answer.result)]
 
     found, troubles = _read_each(answers, read)
@@ -152,12 +151,12 @@ def show_lines(answers: Sequence["Answer"], lines: Callable[[Any], Iterable[str]
     _conclude(answers, troubles)
 
 
-def whoever_has_it(answers: Sequence["Answer"]) -> Sequence["Answer"]:
+def whoever_has_it(answers: Sequence[Answer]) -> Sequence[Answer]:
     """For a query about one incident or device, which the other sensors naturally don't know."""
     return [answer for answer in answers if answer.is_done] or answers
 
 
-def _read_each(answers: Sequence["Answer"], read: Callable[["Answer"], Any]) -> tuple[list[Any], dict[str, str]]:
+def _read_each(answers: Sequence[Answer], read: Callable[[Answer], Any]) -> tuple[list[Any], dict[str, str]]:
     found, troubles = [], {}
     for answer in answers:
         try:
@@ -170,7 +169,7 @@ def _read_each(answers: Sequence["Answer"], read: Callable[["Answer"], Any]) -> 
     return found, troubles
 
 
-def _conclude(answers: Sequence["Answer"], troubles: dict[str, str]) -> None:
+def _conclude(answers: Sequence[Answer], troubles: dict[str, str]) -> None:
     for answer in answers:
         if answer.state == "queued":
             log.info("%s: %s.", answer.sensor, answer.error)

@@ -163,14 +163,14 @@ def _take_defaults(context: click.Context, _: click.Parameter, path: Path | None
 
 
 def _read_config(path: Path) -> dict[str, Any]:
-    import tomli
+    import tomllib
 
     try:
         with path.open("rb") as file:
             content = file.read(MAX_CONFIG_BYTES + 1)
         if len(content) > MAX_CONFIG_BYTES:
             raise UserError(f"the config file {path} is over {MAX_CONFIG_BYTES >> 20} MiB; check --config")
-        config = {key.replace("-", "_"): value for key, value in tomli.loads(content.decode("utf-8-sig")).items()}
+        config = {key.replace("-", "_"): value for key, value in tomllib.loads(content.decode("utf-8-sig")).items()}
     except OSError as error:
         raise UserError(f"can't read the config file {path}: {error.strerror}; check --config") from error
     except (ValueError, RecursionError) as error:

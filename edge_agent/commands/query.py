@@ -66,7 +66,7 @@ def _check(given: Given) -> int:
     return max(level for level, _ in found.values())
 
 
-def _health_in(answer: "Answer") -> tuple[int, str]:
+def _health_in(answer: Answer) -> tuple[int, str]:
     return health_of(answer.result, None) if answer.is_done else (CRITICAL, f"CRITICAL: {answer.error}")
 
 

@@ -9,7 +9,7 @@ from contextlib import AbstractContextManager, nullcontext
 from ipaddress import IPv4Network, IPv6Network, ip_network
 from itertools import chain, islice
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, TypeVar
+from typing import TYPE_CHECKING, Any, BinaryIO
 
 from edge_agent.errors import UserError
 from edge_agent.site.folder import StateFolder
@@ -25,16 +25,15 @@ log = logging.getLogger(__name__)
 LOCAL_BROKER = "mqtt://localhost:1883"
 
 Given = dict[str, Any]
-T = TypeVar("T")
 
 
-def detector_of(given: Given) -> "Detector":
+def detector_of(given: Given) -> Detector:
     from edge_agent.inference.backends import load_detector
 
     return load_detector(StateFolder(given["state"]).model_folder(given["model"]), given["backend"])
 
 
-def policy_of(given: Given, interface: str | None = None) -> "Policy":
+def policy_of(given: Given, interface: str | None = None) -> Policy:
     from edge_agent.delivery.sensor import check_sensor_name, default_sensor_name
     from edge_agent.engine import Policy
     from edge_agent.incidents.alerts import Origin
@@ -50,7 +49,7 @@ def policy_of(given: Given, interface: str | None = None) -> "Policy":
     )
 
 
-def live_settings_of(given: Given) -> "Settings":
+def live_settings_of(given: Given) -> Settings:
     from edge_agent.delivery.eve import EveLog
     from edge_agent.live.steering import RELOADED, Settings
 
@@ -70,7 +69,7 @@ def home_of(given: Given) -> list[IPv4Network | IPv6Network]:
         raise UserError(f"--home-net: {error}; give networks such as 192.0.2.0/24") from error
 
 
-def engine_of(given: Given, policy: "Policy") -> "Engine":
+def engine_of(given: Given, policy: Policy) -> Engine:
     """For files: with the state folder's profile and what was accepted there, but none of its other incidents."""
     from edge_agent.control.decide import stored
     from edge_agent.engine import Engine
@@ -84,7 +83,7 @@ def engine_of(given: Given, policy: "Policy") -> "Engine":
     return Engine(detector, policy, (profile or Profile()).site, accepted)
 
 
-def broker_of(given: Given) -> "Broker | None":
+def broker_of(given: Given) -> Broker | None:
     from edge_agent.delivery.broker import Broker
 
     url = given["mqtt"] or LOCAL_BROKER
@@ -115,6 +114,6 @@ def open_output(path: Path | None, sources: Sequence[Path]) -> AbstractContextMa
     return path.open("wb")
 
 
-def started(items: Iterator[T]) -> Iterator[T]:
+def started[T](items: Iterator[T]) -> Iterator[T]:
     """Takes the first item now, so that a bad input fails before any output file is touched."""
     return chain(list(islice(items, 1)), items)

@@ -27,7 +27,7 @@ MAX_MUTES = 200  # each is tried on every flow
 def local_operator() -> str:
     try:
         return os.environ.get("SUDO_USER") or getpass.getuser()
-    except (KeyError, OSError):  # a user without a name, as in a container
+    except KeyError, OSError:  # a user without a name, as in a container
         return f"uid {os.getuid()}"
 
 

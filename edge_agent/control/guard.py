@@ -40,7 +40,7 @@ class _Ledger(msgspec.Struct):
 
 
 class Guard:
-    def __init__(self, sensor: str, keys: Sequence[OperatorKey], ledger: Path, clock: "Clock") -> None:
+    def __init__(self, sensor: str, keys: Sequence[OperatorKey], ledger: Path, clock: Clock) -> None:
         self.keys, self._sensor, self._path, self._clock = keys, sensor, ledger, clock
         self._challenges: dict[str, tuple[str, float]] = {}  # by command, with the time of its making
         try:

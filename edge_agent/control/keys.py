@@ -22,10 +22,10 @@ class OperatorKey:
     name: str
 
     @classmethod
-    def parse(cls, line: str) -> "OperatorKey":
+    def parse(cls, line: str) -> OperatorKey:
         try:
             key = formats.load_ssh_public_key(line.strip().encode())
-        except (ValueError, UnsupportedAlgorithm):
+        except ValueError, UnsupportedAlgorithm:
             key = None
         if not isinstance(key, Ed25519PublicKey):  # the line isn't repeated, as it may be the private key
             raise UserError("an operator key is not of the form 'ssh-ed25519 AAAA... name'; see edge-agent keygen")
@@ -54,7 +54,7 @@ def load_signing_key(path: Path) -> Ed25519PrivateKey:
             key = formats.load_ssh_private_key(file.read(_MAX_KEY_BYTES), None)
     except OSError as error:
         raise UserError(f"can't read the signing key: {error.strerror}; check --signing-key") from None
-    except (ValueError, TypeError, UnsupportedAlgorithm):
+    except ValueError, TypeError, UnsupportedAlgorithm:
         key = None
     if not isinstance(key, Ed25519PrivateKey):
         raise UserError(f"{path} is not an Ed25519 private key without a passphrase; make one with edge-agent keygen")

@@ -31,7 +31,7 @@ Perform = Callable[[AnyVerb, str], Any]  # a verb and its operator, to the resul
 
 class Remote:
     def __init__(
-        self, sensor: str, mailbox: Mailbox, guard: Guard, perform: Perform, report: "Report", clock: "Clock"
+        self, sensor: str, mailbox: Mailbox, guard: Guard, perform: Perform, report: Report, clock: Clock
     ) -> None:
         self.guard, self._sensor, self._mailbox = guard, sensor, mailbox
         self._perform, self._report, self._clock = perform, report, clock

@@ -45,7 +45,7 @@ def _trial(state: StateFolder, bundle: Bundle, backend: str, is_forced: bool) ->
             outcome = json.loads(done.stdout.splitlines()[-1])
         except subprocess.TimeoutExpired:
             raise UserError(f"the trial of {bundle.name} took over {TRIAL_SECONDS:.0f} s; nothing changed") from None
-        except (ValueError, IndexError):
+        except ValueError, IndexError:
             cause = done.stderr.decode(errors="replace").strip().rpartition("\n")[2] or f"status {done.returncode}"
             raise UserError(f"the trial of {bundle.name} crashed ({cause[:300]}); nothing changed") from None
     if "error" in outcome:

@@ -29,7 +29,7 @@ class Broker:
         ca_file: Path | str | None = None,
         cert_file: Path | str | None = None,
         key_file: Path | str | None = None,
-    ) -> "Broker":
+    ) -> Broker:
         """The password comes from `password_file`, else `password`, else the URL."""
         try:
             parts = urlsplit(url)

@@ -70,7 +70,7 @@ class Terms:
     will: bool = True
     packet_bytes: int = _MAX_PACKET_BYTES
 
-    def without_cause_of(self, reason: str) -> "Terms":
+    def without_cause_of(self, reason: str) -> Terms:
         """What to ask for after a refused CONNECT. Only the will can be at fault for its QoS, retention or topic."""
         match reason:
             case "Unsupported protocol version":
@@ -83,7 +83,7 @@ class Terms:
                 return replace(self, will=False)
         return self
 
-    def within(self, connack: Properties) -> "Terms":
+    def within(self, connack: Properties) -> Terms:
         return replace(
             self,
             qos=min(self.qos, getattr(connack, "MaximumQoS", 1)),
@@ -114,7 +114,7 @@ class Login:
     largest_packet: int = 0  # that the broker may send; 0 for any
     attempts: deque[Endpoints] = field(default_factory=lambda: deque(maxlen=64))
 
-    def connect(self) -> "Connection":
+    def connect(self) -> Connection:
         """Asks for the best terms each time, since the broker's settings may have changed, and then for less."""
         terms = Terms()
         while True:
@@ -144,7 +144,7 @@ class Backoff:
     def reset(self) -> None:
         self._delays = retry_delays()
 
-    def after(self, connection: "Connection | None") -> float:
+    def after(self, connection: Connection | None) -> float:
         if connection and connection.is_stable:
             self.reset()
         return next(self._delays)

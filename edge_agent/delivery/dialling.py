@@ -27,7 +27,7 @@ def dial(client: mqtt.Client, broker: Broker, attempts: deque[Endpoints], **conn
             host, _ = socket.getnameinfo(cast(Any, remote), socket.NI_NUMERICHOST)  # keeps an IPv6 address's zone
             client.connect(host, broker.port, bind_port=port, **connect_options)
             return
-        except (ssl.SSLError, ConnectionResetError):  # the broker was reached
+        except ssl.SSLError, ConnectionResetError:  # the broker was reached
             raise
         except OSError as error:
             failure = error

@@ -70,7 +70,7 @@ class Publisher:
         self._wake_writer.setblocking(False)
         self._thread = threading.Thread(target=self._run, name="mqtt", daemon=True)
 
-    def __enter__(self) -> "Publisher":
+    def __enter__(self) -> Publisher:
         self._thread.start()
         return self
 

@@ -21,7 +21,7 @@ class Diagram:
     left_out: int
 
     @classmethod
-    def of(cls, links: list[Row]) -> "Diagram":
+    def of(cls, links: list[Row]) -> Diagram:
         """If not all fit, the reported and the new come first, and then the busiest."""
         shown: list[Row] = []
         clients: dict[str, None] = {}

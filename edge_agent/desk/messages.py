@@ -2,7 +2,7 @@
 
 import json
 from contextlib import suppress
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal
 
 import msgspec
 from msgspec import Meta, Struct
@@ -16,10 +16,9 @@ Word = Annotated[str, Meta(max_length=256)]
 Count = Annotated[int, Meta(ge=0, le=2**62)]
 Share = Annotated[float, Meta(ge=0, le=1)]
 Words = Annotated[list[str], Meta(max_length=MAX_LISTED)]
-T = TypeVar("T")
 
 
-def checked(value: object, shape: type[T]) -> T:
+def checked[T](value: object, shape: type[T]) -> T:
     """Raises ValueError unless `value` fits. Keys that the shape doesn't know are left out."""
     try:
         return msgspec.convert(value, shape)

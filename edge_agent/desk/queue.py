@@ -21,7 +21,7 @@ class Filter:
     order: str = "newest"
 
     @classmethod
-    def of(cls, arguments: Mapping[str, str]) -> "Filter":
+    def of(cls, arguments: Mapping[str, str]) -> Filter:
         choices = {"show": [*STANDINGS, "all"], "order": [*ORDERS], "severity": ["1", "2"]}
         given = {field.name: arguments.get(field.name, "").strip()[:200] for field in fields(cls)}
         return cls(**{key: value for key, value in given.items() if value and value in choices.get(key, [value])})

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 
 
 class Witness:
-    def __init__(self, state: StateFolder, recent: RecentPackets, clock: "Clock") -> None:
+    def __init__(self, state: StateFolder, recent: RecentPackets, clock: Clock) -> None:
         self.pcaps, self._history, self._clock = (
             Pcaps(state.evidence, recent, clock.monotonic),
             History(state.history),

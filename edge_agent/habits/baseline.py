@@ -108,7 +108,7 @@ class Baseline:
         self.name_servers = np.unique(peer[service == UDP << 17 | 53])
 
     @classmethod
-    def of(cls, normal: np.ndarray) -> "Baseline":
+    def of(cls, normal: np.ndarray) -> Baseline:
         """From OBSERVATIONs that are all taken for normal."""
         habits, ages = Habits(limit=len(normal)), watched(normal["flow"]["emitted"])
         tally(habits, normal, ages)

@@ -23,7 +23,7 @@ class Rule:
     proto: int | None = None
 
     @classmethod
-    def parse(cls, rule: str | Mapping[str, object]) -> "Rule":
+    def parse(cls, rule: str | Mapping[str, object]) -> Rule:
         """From a TOML table, or text such as "device=192.0.2.7,port=443". "all" is for a maintenance window."""
         if rule == "all":
             return cls()

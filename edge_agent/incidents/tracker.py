@@ -133,7 +133,7 @@ class Tracker:
             # An old acquaintance is no part of a scan that its subject has begun since.
             finding = finding._replace(kind=incident.kind, hosts=(), ports=(), account=lambda: incident.account)
         behaviour, now = incident.behaviours[key], finding.time
-        behaviour.size = [*map(max, behaviour.size, finding.size)]
+        behaviour.size = [*map(max, behaviour.size, finding.size, strict=False)]
         has_grown = behaviour.told_size is not None and _exceeds(finding.size, behaviour.told_size, _GROWN)
         # Reminders come daily at first, then less often, down to one a week.
         reminder = (

@@ -66,11 +66,11 @@ class Bundle:
             (folder / ENGINE).unlink(missing_ok=True)
 
     @classmethod
-    def load(cls, folder: Path = PACKAGED_MODEL) -> "Bundle":
+    def load(cls, folder: Path = PACKAGED_MODEL) -> Bundle:
         return cls.read(lambda name: (folder / name).read_bytes(), str(folder))
 
     @classmethod
-    def read(cls, content_of: Callable[[str], bytes], folder: str) -> "Bundle":
+    def read(cls, content_of: Callable[[str], bytes], folder: str) -> Bundle:
         remedy = "copy the bundle again, or write a new one with edge-export"
         try:
             manifest = json.loads(content_of(MANIFEST))

@@ -29,7 +29,7 @@ RELOADED = ("false_alerts_per_day", "mute", "home_net", "operator_key", "eve")
 @dataclass(frozen=True)
 class Settings:
     policy: Policy
-    keys: Sequence["OperatorKey"] = ()
+    keys: Sequence[OperatorKey] = ()
     eve: EveLog | None = None
     fixed: dict[str, Any] = field(default_factory=dict)  # the options that take a restart
 
@@ -40,7 +40,7 @@ class Steering:
         settings: Settings,
         ledger: Path,
         mailbox: Mailbox | None,
-        perform: "Perform",
+        perform: Perform,
         report: Report,
         clock: Clock,
     ) -> None:

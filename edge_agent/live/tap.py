@@ -79,7 +79,7 @@ class Tap:
         self._failure: Exception | None = None
         self._thread = threading.Thread(target=self._run, name="tap", daemon=True)
 
-    def __enter__(self) -> "Tap":
+    def __enter__(self) -> Tap:
         if self._capture:
             self._capture.new_drops()  # those during start-up say nothing about the link's speed
         self._thread.start()
@@ -228,7 +228,7 @@ class Tap:
                 self._capture = self._opener(self.interface)
             except LinkDownError:
                 blindness = "is down"
-            except (UserError, OSError):
+            except UserError, OSError:
                 blindness = "has disappeared"
         if isinstance(self._capture, SharedRingCapture):
             self._check_members(self._capture)

@@ -143,7 +143,7 @@ class StateFolder:
     def model_folder(self, chosen: Path | None = None) -> Path:
         return chosen or (self.model if self.model.is_symlink() else PACKAGED_MODEL)
 
-    def roll_out(self, bundle: "Bundle") -> None:
+    def roll_out(self, bundle: Bundle) -> None:
         """Copies a bundle in, and makes it the model."""
         self.create()
         plan = bundle.engine.plan if bundle.engine else b""

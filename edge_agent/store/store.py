@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 from edge_agent.errors import UserError
 from edge_agent.events import Event
@@ -20,8 +20,6 @@ from edge_agent.store.database import DAMAGE, reading, unseal, writing
 from edge_agent.store.decisions import Decision
 
 log = logging.getLogger(__name__)
-
-T = TypeVar("T")
 
 
 @dataclass
@@ -165,7 +163,7 @@ def _noting_damage(contents: Contents) -> Iterator[None]:
         contents.is_damaged = True
 
 
-def _rows(connection: sqlite3.Connection, table: str, decode: Callable[[Any], T], contents: Contents) -> list[T]:
+def _rows[T](connection: sqlite3.Connection, table: str, decode: Callable[[Any], T], contents: Contents) -> list[T]:
     found = []
     with _noting_damage(contents):
         for row in connection.execute(f"SELECT content FROM {table} ORDER BY rowid"):

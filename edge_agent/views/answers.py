@@ -43,7 +43,7 @@ def table_lines(rows: Sequence[Row], columns: Sequence[str]) -> Iterator[str]:
     cells = [[name.upper().replace("_", " ") for name in columns]]
     cells += [[_shown(row.get(name), 1000 if name == columns[-1] else _WIDEST) for name in columns] for row in rows]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
-    return ("  ".join(map(str.ljust, line, widths)).rstrip() for line in cells if line)
+    return ("  ".join(map(str.ljust, line, widths, strict=False)).rstrip() for line in cells if line)
 
 
 def write_csv(rows: Sequence[Row], out: TextIO) -> None:

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass
-from datetime import datetime, timedelta, timezone
+from datetime import UTC, datetime, timedelta
 
-_EPOCH = datetime(1970, 1, 1, tzinfo=timezone.utc)
+_EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 _LAST_SECOND = 253_402_300_799  # of the year 9999
 _TIME_STEPS_S = (1, 2, 5, 10, 30, 60, 120, 300, 600, 1800, 3600, 7200, 21_600, 43_200, 86_400, 172_800, 604_800)
 _MAX_TICKS = 8
@@ -27,7 +27,7 @@ class Chart:
     bottom = 250
 
     @classmethod
-    def around(cls, timeline: list[dict], threshold: float) -> "Chart":
+    def around(cls, timeline: list[dict], threshold: float) -> Chart:
         times = [point["time"] for point in timeline]
         middle = math.log10(threshold) if 0 < threshold < math.inf else 0
         decades = [middle, *(math.log10(point["score"]) for point in timeline if point["score"] > 0)]

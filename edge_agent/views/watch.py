@@ -47,7 +47,7 @@ def watch(broker: Broker, out: TextIO | None = None, stop: threading.Event | Non
             stop.wait(backoff.after(connection))
 
 
-def _show(connection: Connection, fleet: "Fleet", out: TextIO, stop: threading.Event) -> None:
+def _show(connection: Connection, fleet: Fleet, out: TextIO, stop: threading.Event) -> None:
     while not stop.is_set():
         while connection.received:
             message = connection.received.popleft()
@@ -82,7 +82,7 @@ class Fleet:
             if len(payload) > MAX_EVENT_BYTES:
                 raise ValueError("too large")
             described = reader(sensor, payload)
-        except (ValueError, LookupError, TypeError, ArithmeticError, RecursionError):
+        except ValueError, LookupError, TypeError, ArithmeticError, RecursionError:
             described = "unreadable", f"{leaf}: {payload[:80].decode(errors='replace')}"
         if described is None:
             return None

@@ -4,10 +4,10 @@ import json
 import re
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
-import tomli
 
 from edge_agent.commands.options import _OPTIONS
 from edge_agent.site.folder import StateFolder, stamp
@@ -156,7 +156,7 @@ def test_light_commands_import_nothing_heavy(state, arguments):
 
 def test_the_example_config_and_the_manual_cover_the_options(state, tmp_path):
     example = re.sub(r"(?m)^#(?=\S)", "", (ROOT / "configs/agent.toml").read_text())
-    assert set(tomli.loads(example)) == set(_OPTIONS) - {"read", "scores", "output", "json", "csv"}
+    assert set(tomllib.loads(example)) == set(_OPTIONS) - {"read", "scores", "output", "json", "csv"}
     (tmp_path / "all.toml").write_text(example)
     edge("--config", tmp_path / "all.toml", "status", "--state", state)
     manual = (ROOT / "docs/agent.md").read_text()

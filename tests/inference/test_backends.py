@@ -1,4 +1,3 @@
-import importlib.metadata
 import platform
 from dataclasses import replace
 
@@ -88,28 +87,6 @@ def test_auto_passes_over_cuda_when_it_raises(monkeypatch, caplog, stage):
         monkeypatch.setattr(f"{module}.is_installed", "onnxruntime-gpu".__eq__)
     assert load_detector(PACKAGED_MODEL).backend == "cpu"
     assert "not using cuda" in caplog.text and "(CUDA failure 35); update the NVIDIA driver" in caplog.text
-
-
-@pytest.mark.parametrize(
-    ("machine", "version", "online", "is_refused"),
-    [
-        ("aarch64", "1.23.2", "0-3", True),
-        ("aarch64", "1.23.2", "0-7", False),
-        ("aarch64", "1.27.0", "0-3", False),
-        ("x86_64", "1.23.2", "0-3", False),
-    ],
-)
-def test_an_offline_arm_core_is_named_before_it_aborts(monkeypatch, tmp_path, machine, version, online, is_refused):
-    (tmp_path / "present").write_text("0-7\n")
-    (tmp_path / "online").write_text(f"{online}\n")
-    monkeypatch.setattr(onnx_runtime, "_CORES", tmp_path)
-    monkeypatch.setattr(platform, "machine", lambda: machine)
-    monkeypatch.setattr(importlib.metadata, "version", lambda _: version)
-    if is_refused:
-        with pytest.raises(UserError, match=r"online: 0-3 of 0-7.*nvpmodel.*1\.27"):
-            load_detector(PACKAGED_MODEL, "cpu")
-    else:
-        assert load_detector(PACKAGED_MODEL, "cpu").backend == "cpu"
 
 
 @pytest.mark.parametrize(

@@ -75,7 +75,7 @@ def test_a_gap_is_silent(tmp_path):
     assert Site("building", 1).write_case("capture-gap", tmp_path / "gap") == []
     times = [packet[0] for packet in packets(tmp_path / "gap")]
     assert times == sorted(times)
-    assert max(map(float.__sub__, times[1:], times)) >= 300
+    assert max(map(float.__sub__, times[1:], times, strict=False)) >= 300
 
 
 def test_a_new_lease_brings_one_new_address(tmp_path):

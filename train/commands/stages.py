@@ -115,7 +115,7 @@ def _check_writable(output: Path) -> None:
     tempfile.TemporaryFile(dir=output.parent).close()
 
 
-def _save(checkpoint: "Checkpoint", output: Path) -> None:
+def _save(checkpoint: Checkpoint, output: Path) -> None:
     from train.progress import write_curves
 
     checkpoint.save(output)

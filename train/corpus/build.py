@@ -38,11 +38,11 @@ class Corpus:
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, chosen: np.ndarray) -> "Corpus":
+    def __getitem__(self, chosen: np.ndarray) -> Corpus:
         return Corpus(self.values[chosen], self.injected[chosen], self.weights[chosen])
 
     @classmethod
-    def of(cls, parts: Sequence["Corpus"]) -> "Corpus":
+    def of(cls, parts: Sequence[Corpus]) -> Corpus:
         return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__annotations__))
 
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 
@@ -13,8 +12,6 @@ from edge_agent.flows.record import FLOW, IPV4_PREFIX, SYN, TCP, joined
 LAN = IPV4_PREFIX | 0x0A000000  # 10.0.0.0
 GATEWAY = LAN + 1
 _LONGEST_PAUSE = 300.0
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -69,7 +66,7 @@ class Dice:
     def count(self, low: int, high: int) -> int:
         return int(self.between(low, high + 1))
 
-    def pick(self, options: Sequence[T]) -> T:
+    def pick[T](self, options: Sequence[T]) -> T:
         return options[int(self.rng.integers(len(options)))]
 
     def sample(self, flows: np.ndarray, count: int) -> np.ndarray:

@@ -42,7 +42,7 @@ class NetworkClassifier:
     def __init__(self, build: Callable[[int], nn.Module], epochs: int, seed: int) -> None:
         self.build, self.epochs, self.seed = build, epochs, seed
 
-    def fit(self, matrix: np.ndarray, labels: np.ndarray) -> "NetworkClassifier":
+    def fit(self, matrix: np.ndarray, labels: np.ndarray) -> NetworkClassifier:
         torch.manual_seed(self.seed)
         rows, truth = torch.tensor(matrix, dtype=torch.float32), torch.tensor(labels, dtype=torch.float32)
         self.network = self.build(rows.shape[1])

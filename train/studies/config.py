@@ -1,10 +1,10 @@
 """A study's settings, from a TOML file whose `study` key says which kind it is."""
 
+import tomllib
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Annotated, TypeVar
+from typing import Annotated
 
-import tomli
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, ValidationError
 
 from edge_agent.errors import UserError
@@ -17,13 +17,10 @@ class Settings(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
-Study = TypeVar("Study", bound=BaseModel)
-
-
-def load_study(path: Path, kinds: Mapping[str, type[Study]]) -> Study:
+def load_study[Study: BaseModel](path: Path, kinds: Mapping[str, type[Study]]) -> Study:
     """`kinds` gives the config class for each value of `study`."""
     try:
-        content = tomli.loads(path.read_text("utf-8-sig"))
+        content = tomllib.loads(path.read_text("utf-8-sig"))
     except (OSError, ValueError) as error:
         raise UserError(f"can't read {path}: {error}; give a TOML file like those in configs/") from error
     if str(content.get("study")) not in kinds:

@@ -38,7 +38,7 @@ class FcVae:
     def __init__(self, settings: FcVaeSettings, seed: int = 0) -> None:
         self.settings, self.seed = settings, seed
 
-    def fit(self, normal: np.ndarray) -> "FcVae":
+    def fit(self, normal: np.ndarray) -> FcVae:
         settings, rows = self.settings, torch.tensor(normal, dtype=torch.float32)
         torch.manual_seed(self.seed)
         self.encoder = _layers(rows.shape[1], *settings.hidden, 2 * settings.latent)

@@ -65,7 +65,7 @@ def _outcome(cell: Cell, folder: Path) -> Outcome:
             with path.open("rb") as stored, np.load(stored) as saved:
                 notes = json.loads(saved["notes"].item())
                 return Outcome(saved["attack"], saved["scores"], saved["flagged"], saved.get("classes"), notes)
-        except (ValueError, KeyError, EOFError, zipfile.BadZipFile):
+        except ValueError, KeyError, EOFError, zipfile.BadZipFile:
             log.warning("%s is damaged; computing it again", path)
     outcome = cell.compute()
     if not np.isfinite(outcome.scores).all():

@@ -96,7 +96,7 @@ def named_port(text: str) -> float:
     """A port in hexadecimal or as a service name, as Argus writes some."""
     try:
         return int(text, 16) if text.lower().startswith("0x") else socket.getservbyname(text.lower())
-    except (ValueError, OSError):
+    except ValueError, OSError:
         return np.nan
 
 
@@ -113,7 +113,7 @@ def address(text: str) -> tuple[int, int, bool]:
     """The high half, the low half, and whether the text was an address or blank."""
     try:
         high, low = (0, 0) if text in BLANKS else pack_addresses([text])[0]
-    except (OSError, ValueError):
+    except OSError, ValueError:
         return 0, 0, False
     return high, low, True
 

@@ -3,8 +3,6 @@
 import contextlib
 import importlib.metadata
 import io
-import platform
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,6 @@ from edge_agent.errors import UserError
 from edge_agent.inference.backends.nvidia import CHECK_DRIVER, NO_GPU, first_line, gpu_name, may_be_a_jetson
 
 _CUDA = "CUDAExecutionProvider"
-_CORES = Path("/sys/devices/system/cpu")
-_SURVIVES_OFFLINE_CORES = (1, 27)
 
 
 def is_installed(distribution: str) -> bool:
@@ -48,8 +44,7 @@ class OnnxRuntimeOnCuda(OnnxRuntime):
         remedy = f"update the NVIDIA driver, or {_gpu_install()}"
         try:
             with contextlib.redirect_stdout(io.StringIO()):  # it prints its complaints where alerts go
-                if hasattr(onnxruntime, "preload_dlls"):
-                    onnxruntime.preload_dlls()
+                onnxruntime.preload_dlls()
                 session = onnxruntime.InferenceSession(graph, options, providers=[(_CUDA, {"use_tf32": 0})])
         except Exception as error:  # its errors have no narrower base
             raise UserError(f"ONNX Runtime could not start CUDA ({first_line(error)}); {remedy}") from error
@@ -75,29 +70,9 @@ def _gpu_install() -> str:
 
 
 def _import_onnxruntime() -> Any:
-    if platform.machine() == "aarch64":
-        _check_arm_cores()
     try:
         import onnxruntime
     except ImportError as error:
         raise UserError(f"ONNX Runtime can't be loaded ({first_line(error)}); install it again with pip") from error
     onnxruntime.disable_telemetry_events()  # all that can be done if a program loaded it before edge_agent
     return onnxruntime
-
-
-def _check_arm_cores() -> None:
-    """Older releases abort the process as they load if a core is offline, as in a Jetson's low-power modes."""
-    try:
-        present, online = ((_CORES / name).read_text().strip() for name in ("present", "online"))
-    except OSError:
-        return
-    if present == online:
-        return
-    for name in filter(is_installed, ("onnxruntime", "onnxruntime-gpu")):
-        version = importlib.metadata.version(name)
-        if tuple(map(int, version.split(".")[:2])) < _SURVIVES_OFFLINE_CORES:
-            raise UserError(
-                f"{name} {version} crashes on Arm while a core is offline (online: {online} of {present}); "
-                "bring every core online (on a Jetson, choose such a mode with nvpmodel), "
-                f"or install {name} 1.27 or later, which needs Python 3.11"
-            )
