@@ -1,11 +1,9 @@
 """The one way that functions are compiled, and where the machine code is cached."""
 
 import hashlib
-import importlib
 import logging
 import os
 import re
-import sys
 from collections.abc import Callable
 from functools import cache
 from pathlib import Path
@@ -16,13 +14,15 @@ import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 
+from edge_agent.compiler import entry_point, helper
+
 log = logging.getLogger(__name__)
 
 numba: Any = _numba  # its stubs lack the settings and options used here
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # Numba makes a float of signed + unsigned
 
 _PACKAGE = Path(__file__).parent
-_COMPILES = re.compile(rb"@(?:compiled\.)?(?:kernel|inlined)\b|\b(?:kernel|inlined)\(")
+_COMPILES = re.compile(rb"@(?:compiled\.)?(?:kernel|inlined|routine)\b|\b(?:kernel|inlined|routine)\(")
 _IMPORT = re.compile(rb"^(?:from|import) edge_agent([\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
 
 
@@ -44,7 +44,7 @@ def kernel_sources(package: Path = _PACKAGE) -> dict[Path, bytes]:
 
 def _cache_folder() -> Path:
     # Numba notices a change only in a kernel's own file, not in those that it calls, so key on all of them.
-    sources = hashlib.sha256(f"{numba.__version__} {numba.config.BOUNDSCHECK}".encode())
+    sources = hashlib.sha256(os.fsencode(f"{numba.__version__} {numba.config.BOUNDSCHECK} {_PACKAGE}"))
     for text in kernel_sources().values():
         sources.update(text)
     chosen = (os.environ.get(name) for name in ("NUMBA_CACHE_DIR", "CACHE_DIRECTORY", "XDG_CACHE_HOME"))
@@ -53,20 +53,6 @@ def _cache_folder() -> Path:
 
 CACHE = _cache_folder()
 numba.config.CACHE_DIR = str(CACHE)
-
-
-def _skip_blas_probe() -> None:
-    """Numba imports SciPy's linear algebra (0.1 s, 13 MB) just to see if `np.convolve` can use it. No kernel does."""
-    blas = "scipy.linalg.cython_blas"
-    if blas not in sys.modules:
-        sys.modules[blas] = None  # type: ignore[assignment]
-        try:
-            importlib.import_module("numba.np.arraymath")
-        finally:
-            del sys.modules[blas]
-
-
-_skip_blas_probe()
 
 
 @cache
@@ -87,13 +73,17 @@ event.register("numba:compile", _Announcer())
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles an entry point. Kernels allocate nothing, so reference counting is off: it would dominate."""
-    return numba.njit(cache=True, nogil=True, _nrt=False, error_model="numpy")(function)
+    return entry_point(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compiles a helper that only kernels call."""
-    options = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return numba.njit(_nrt=False, error_model="numpy", **options)(function)
+    return helper(function, is_inlined=True)
+
+
+def routine(function: Callable[..., Any]) -> Any:
+    """Like `inlined`, but the compiler decides where to inline it. For what is large, and seldom run or often named."""
+    return helper(function, is_inlined=False)
 
 
 def for_kernels_too(function: Callable[..., Any]) -> Any:

@@ -23,6 +23,7 @@ from edge_agent.inventory.devices import Inventory
 from edge_agent.inventory.names import topics_of
 from edge_agent.protocols.dissector import Dissector
 from edge_agent.site.site import Site
+from edge_agent.startup import hurry
 
 _DONE = CACHE / "live-kernels"
 
@@ -56,6 +57,7 @@ def _call_each() -> None:
 
 
 if __name__ == "__main__":
+    hurry()
     _call_each()
     with suppress(OSError):
         _DONE.touch()
