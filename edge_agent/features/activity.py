@@ -1,17 +1,20 @@
 """Measures each flow and the activity around it. Nothing here depends on the site's habits or the model.
 
-Counters fade exponentially and live in a cache of fixed size. A flood of forged addresses can push idle counters out,
-which makes their devices look quieter, never stranger.
+Counters fade exponentially and live in a cache of fixed size. Losing one makes its device look quieter, never stranger.
+While new sources throng, each must come back to earn counters of its own, so that a forged flood spares a slow beacon.
 """
+
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 
-from edge_agent.compiled import kernel, mix, signed
+from edge_agent.compiled import inlined, kernel, mix, signed
 from edge_agent.features.catalog import BURST_SECONDS, DAY_SECONDS, MEASURE_NAMES, TREND_SECONDS
 from edge_agent.features.services import has_failed, is_to_group, is_web, services_of
 from edge_agent.flows.record import ARP, FLOW, SCTP, TCP, UDP
 from edge_agent.inventory.devices import Inventory
 from edge_agent.inventory.records import BORROWED, END
+from edge_agent.prefetch import AHEAD, prefetch
 
 _MEASURED_FIELDS = [
     ("flow", FLOW),
@@ -29,41 +32,56 @@ OBSERVATION = np.dtype(
 
 _A_PAUSE = 1 - np.exp(-45 / TREND_SECONDS)  # how new a channel is after the 45 s that separate two visits
 _LONG_AWAY = 0.99  # and a source after two hours or more
+_THRONG = 1000  # new sources within seconds
+_FADED = 0.01  # what is left of a counter that is no longer worth storing
+_AT_ONCE = 4096  # flows or counters; so many stay in the processor's cache
 _WAYS = 4
 # `trend` counts events and `total` sums an amount, both over the trend's horizon.
 _COUNTER = np.dtype([("tag", "u4"), ("time", "u4"), ("burst", "f4"), ("trend", "f4"), ("total", "f4"), ("day", "f4")])
+_STORED = np.dtype([("place", "u4"), ("counter", _COUNTER)])
 _MEASURES = np.dtype([(name, "f4") for name in MEASURE_NAMES])
 _CHANNEL, _PORT, _PAIR, _USE, _SOURCE, _DESTINATION, _SITE = range(7)
+_Query = tuple[np.ndarray, int, tuple[np.uint64, ...], int]  # the counters, a table's size, a flow's keys and time
 
 
 class Activity:
     def __init__(self, capacity: int = 1 << 17, inventory: Inventory | None = None) -> None:
-        self._counters = np.zeros((_SITE + 1, capacity), _COUNTER)
+        # A table for each kind of key, the site's one set, and a spare counter for each kind.
+        self._counters, self._capacity = np.zeros(_SITE * capacity + _WAYS + _SITE, _COUNTER), capacity
         self.inventory = Inventory() if inventory is None else inventory
 
-    def snapshot(self) -> np.ndarray:
-        """The counters in use, for `resume`."""
-        counters = self._counters.reshape(-1)
-        places = np.flatnonzero(counters["tag"])
-        kept = np.empty(len(places), [("place", "u4"), ("counter", _COUNTER)])
-        kept["place"], kept["counter"] = places, counters[places]
-        return kept
+    def snapshot(self) -> Iterator[np.ndarray]:
+        """The counters that haven't faded by the latest flow, a part at a time, for `resume`."""
+        now = int(self.inventory.clock["time"][0]) & 0xFFFFFFFF
+        for start in range(0, len(self._counters), 8 * _AT_ONCE):
+            part = self._counters[start : start + 8 * _AT_ONCE]
+            ages = np.abs(part["time"].astype(np.int64) - now)
+            lately = (1 + part["trend"] + part["total"]) * np.exp(-ages / TREND_SECONDS)
+            is_felt = np.maximum(lately, part["day"] * np.exp(-ages / DAY_SECONDS)) > _FADED
+            if len(places := np.flatnonzero(is_felt & (part["tag"] != 0))):
+                kept = np.empty(len(places), _STORED)
+                kept["place"], kept["counter"] = start + places, part.take(places)
+                yield kept
 
-    def resume(self, snapshot: np.ndarray) -> None:
-        self._counters.reshape(-1)[snapshot["place"]] = snapshot["counter"]
+    def resume(self, snapshot: Iterable[np.ndarray]) -> None:
+        for part in snapshot:
+            self._counters[part["place"]] = part["counter"]
 
     def observe(self, flows: np.ndarray) -> np.ndarray:
-        flows = np.ascontiguousarray(flows)
-        seen = np.zeros(len(flows), OBSERVATION)
+        flows, seen = np.ascontiguousarray(flows), np.zeros(len(flows), OBSERVATION)
+        for start in range(0, len(flows), _AT_ONCE):
+            self._fill(seen[start : start + _AT_ONCE], flows[start : start + _AT_ONCE])
+        return seen
+
+    def _fill(self, seen: np.ndarray, flows: np.ndarray) -> None:
         _flow_bytes(seen)[:] = flows.view(np.uint8).reshape(-1, FLOW.itemsize)
         seen["service"] = services = services_of(flows)
         seen["to_group"] = to_group = is_to_group(flows, services)
         seen["failed"] = has_failed(flows, to_group)
         self.inventory.identify(seen)
         measured = np.zeros(len(flows), _MEASURES)
-        _measure(seen, self._counters, measured)
+        _measure(seen, self._counters, self._capacity, measured)
         seen["measures"] = np.log1p(measured.view(np.float32).reshape(-1, len(MEASURE_NAMES)))
-        return seen
 
 
 def flows_of(seen: np.ndarray) -> np.ndarray:
@@ -75,16 +93,29 @@ def _flow_bytes(seen: np.ndarray) -> np.ndarray:
     return seen.view(np.uint8).reshape(-1, OBSERVATION.itemsize)[:, : FLOW.itemsize]
 
 
-@kernel
-def _counter(table: np.ndarray, key: np.uint64, now: int) -> tuple[int, float, float]:
-    """The key's slot, faded to `now`, and how new the key is on each horizon: 1 if unseen, 0 if just seen."""
-    tag = np.uint32(key >> np.uint64(32)) | np.uint32(1)
-    first = signed(key & np.uint64(len(table) - _WAYS))
-    slot, stalest = first, -np.inf
+@inlined
+def _keys(one: np.void) -> tuple[np.uint64, ...]:
+    """An OBSERVATION's key in each table."""
+    flow, service, source = one["flow"], np.uint64(one["service"]), one["src"]["device"]
+    destination = mix(flow["dest_hi"], flow["dest_lo"]) if one["to_group"] else one["dest"]["device"]
+    pair, port = mix(source, destination), service if flow["dest_port"] < 1024 else np.uint64(flow["dest_port"])
+    return mix(pair, service), mix(pair, port), pair, mix(source, service), source, destination, np.uint64(0)
+
+
+@inlined
+def _first_way(table: int, capacity: int, key: np.uint64) -> int:
+    return table * capacity + signed(key & np.uint64(capacity - _WAYS))
+
+
+@inlined
+def _counter(query: _Query, table: int, is_admitted: bool) -> tuple[int, float, float]:
+    """The slot of the flow's counter, faded to now, and how new its key is on each horizon: 1 if unseen, 0 if just seen."""
+    counters, capacity, keys, now = query
+    tag, first = np.uint32(keys[table] >> np.uint64(32)) | np.uint32(1), _first_way(table, capacity, keys[table])
     for way in range(first, first + _WAYS):
-        counter = table[way]
-        age = abs(signed(counter["time"]) - now)  # a clock that jumps back fades counters too
+        counter = counters[way]
         if counter["tag"] == tag:
+            age = abs(signed(counter["time"]) - now)  # a clock that jumps back fades counters too
             if age == 0:
                 return way, 0.0, 0.0
             burst, trend = np.exp(-min(age / BURST_SECONDS, 30.0)), np.exp(-min(age / TREND_SECONDS, 30.0))
@@ -94,36 +125,51 @@ def _counter(table: np.ndarray, key: np.uint64, now: int) -> tuple[int, float, f
             if counter["day"]:
                 counter["day"] *= np.exp(-min(age / DAY_SECONDS, 30.0))
             return way, 1 - burst, 1 - trend
-        staleness = np.inf if counter["tag"] == 0 else (age + 1) / (1 + counter["burst"] + counter["trend"])
-        if staleness > stalest:
-            slot, stalest = way, staleness
-    counter = table[slot]
-    counter["tag"], counter["time"] = tag, now
+    slot = _stalest(counters, first, now) if is_admitted else len(counters) - 1 - table
+    counter = counters[slot]
+    counter["tag"], counter["time"] = tag * is_admitted, now
     counter["burst"] = counter["trend"] = counter["total"] = counter["day"] = 0
     return slot, 1.0, 1.0
 
 
-@kernel
-def _measure(seen: np.ndarray, tables: np.ndarray, out: np.ndarray) -> None:
-    for index in range(len(seen)):
-        one, measured = seen[index], out[index]
-        flow, service = one["flow"], np.uint64(one["service"])
-        now = signed(flow["emitted"]) & 0xFFFFFFFF
-        source_key = one["src"]["device"]
-        destination_key = mix(flow["dest_hi"], flow["dest_lo"]) if one["to_group"] else one["dest"]["device"]
-        pair_key = mix(source_key, destination_key)
-        has_ports = flow["proto"] == TCP or flow["proto"] == UDP or flow["proto"] == SCTP
-        port = service if flow["dest_port"] < 1024 else np.uint64(flow["dest_port"])
+@inlined
+def _stalest(counters: np.ndarray, first: int, now: int) -> int:
+    slot, most = first, -np.inf
+    for way in range(first, first + _WAYS):
+        counter = counters[way]
+        if counter["tag"] == 0:
+            return way
+        staleness = (abs(signed(counter["time"]) - now) + 1) / (1 + counter["burst"] + counter["trend"])
+        if staleness > most:
+            slot, most = way, staleness
+    return slot
 
-        slot, _, new_host = _counter(tables[_CHANNEL], mix(pair_key, service), now)
-        channel = tables[_CHANNEL, slot]
-        _, new_target, new_port = _counter(tables[_PORT], mix(pair_key, port), now)
-        slot, new_source, _ = _counter(tables[_PAIR], pair_key, now)
-        pair = tables[_PAIR, slot]
-        use = tables[_USE, _counter(tables[_USE], mix(source_key, service), now)[0]]
-        slot, _, new_here = _counter(tables[_SOURCE], source_key, now)
-        source = tables[_SOURCE, slot]
-        destination = tables[_DESTINATION, _counter(tables[_DESTINATION], destination_key, now)[0]]
+
+@kernel
+def _measure(seen: np.ndarray, counters: np.ndarray, capacity: int, out: np.ndarray) -> None:
+    for index in range(len(seen)):
+        coming = _keys(seen[min(index + AHEAD, len(seen) - 1)])
+        for table in range(_SITE):
+            for way in range(_WAYS):
+                prefetch(counters, _first_way(table, capacity, coming[table]) + way)
+        one, measured = seen[index], out[index]
+        flow = one["flow"]
+        query = counters, capacity, _keys(one), signed(flow["emitted"]) & 0xFFFFFFFF
+        has_ports = flow["proto"] == TCP or flow["proto"] == UDP or flow["proto"] == SCTP
+
+        slot, _, new_here = _counter(query, _SOURCE, True)
+        source = counters[slot]
+        if new_here > _LONG_AWAY:
+            site = counters[_counter(query, _SITE, True)[0]]
+            site["burst"] += 1
+            measured["new_sources"] = site["burst"]
+        is_admitted = measured["new_sources"] < _THRONG
+        slot, _, new_host = _counter(query, _CHANNEL, is_admitted)
+        channel = counters[slot]
+        _, new_target, new_port = _counter(query, _PORT, is_admitted)
+        slot, new_source, _ = _counter(query, _PAIR, is_admitted)
+        pair, use = counters[slot], counters[_counter(query, _USE, is_admitted)[0]]
+        destination = counters[_counter(query, _DESTINATION, True)[0]]
 
         is_false_claim = flow["proto"] == ARP and max(one["src"]["claim"], one["dest"]["claim"]) >= BORROWED
         is_browsing = one["dest"]["is_outside"] and not one["failed"] and is_web(one["service"])
@@ -153,8 +199,4 @@ def _measure(seen: np.ndarray, tables: np.ndarray, out: np.ndarray) -> None:
         measured["hosts_contacted"], measured["ports_contacted"] = use["trend"], max(pair["trend"], 1)
         measured["target_burst"], measured["failures"] = source["burst"], use["total"]
         measured["sources"], measured["visits"] = destination["burst"], channel["day"]
-        if new_here > _LONG_AWAY:
-            site = tables[_SITE, _counter(tables[_SITE], np.uint64(0), now)[0]]
-            site["burst"] += 1
-            measured["new_sources"] = site["burst"]
         measured["address_claims"] = source["trend"] if is_false_claim else 0

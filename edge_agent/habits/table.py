@@ -9,10 +9,12 @@ from edge_agent.compiled import kernel
 from edge_agent.features.catalog import GROWING, MEASURE_NAMES
 from edge_agent.features.services import hashed, is_probe
 from edge_agent.flows.record import SYN, TCP
-from edge_agent.rows import Rows, Table, place
+from edge_agent.prefetch import AHEAD, prefetch
+from edge_agent.rows import Rows, highest
 
 MAX_HABITS = 1 << 18
 MEMORY_SECONDS = 35 * 86400.0  # long enough for a monthly job to stay known
+_LIFETIMES = np.array([86400.0, 8 * 86400.0, MEMORY_SECONDS], np.float32)  # by how often a row has shown its worth
 UNIT = 2048  # measures are logarithms below 32, stored in 16 bits
 _AVERAGED_FLOWS = 256
 _COUNT = len(MEASURE_NAMES)
@@ -60,10 +62,9 @@ class Habits(Rows):
         """Drops the least valuable rows: new before learned, seldom before often, old before recent."""
         if self.room < count:
             rows = self.all
-            flows = np.minimum(rows["count"] + rows["recent_count"], 8)
-            order = np.lexsort((rows["last"], flows, rows["is_pinned"], rows["count"] > 0))
-            is_kept = np.ones(len(rows), bool)
-            is_kept[order[: count + self.limit // 16]] = False
+            flows = np.minimum(rows["count"] + rows["recent_count"], 8).astype(np.uint8)
+            standing = flows | rows["is_pinned"] * np.uint8(16) | (rows["count"] > 0) * np.uint8(32)
+            is_kept = highest(standing * 2.0**32 + rows["last"], len(rows) - count - self.limit // 16)
             self.dropped += int(np.count_nonzero(rows["count"][~is_kept] > 1))
             self.keep(is_kept)
 
@@ -75,33 +76,52 @@ class Habits(Rows):
         rows["recent_high"][is_done], rows["recent_count"][is_done] = 0, 0
         rows["case"][is_done & (rows["count"] > 0)] = 0
 
-    def forget(self, age: float, age_before: float) -> None:
-        """Drops what hasn't happened for MEMORY_SECONDS, and ranges unreached for one or two such spans."""
+    def forget(self, age: float, age_before: float, is_open_ended: np.ndarray) -> None:
+        """Drops the rows that have outlived their last use, and ranges unreached for one or two MEMORY_SECONDS.
+
+        Rows of which there is no end, such as those of outside sources or topics, earn their lifetime by coming back.
+        """
         rows = self.all
         if age // MEMORY_SECONDS > age_before // MEMORY_SECONDS:
-            is_free = ~rows["is_pinned"]
-            rows["high_before"][is_free], rows["high"][is_free] = rows["high"][is_free], 0
-        self.keep(rows["is_pinned"] | (rows["last"] > age - MEMORY_SECONDS))
+            is_free = ~rows["is_pinned"][:, None]
+            np.copyto(rows["high_before"], rows["high"], where=is_free)
+            np.copyto(rows["high"], 0, where=is_free)
+        worth = rows["count"] + rows["recent_count"] + (rows["last"] > rows["first"])
+        lifetimes = np.where(is_open_ended, _LIFETIMES.take(worth, mode="clip"), _LIFETIMES[-1])
+        self.keep(rows["is_pinned"] | (age - rows["last"] < lifetimes))
 
 
 def habit_keys(seen: np.ndarray) -> np.ndarray:
     return hashed(hashed(seen["src"]["device"], seen["service"]), seen["dest"]["device"])
 
 
-def tally(habits: Habits, seen: np.ndarray, ages: np.ndarray, cases: np.ndarray | None = None) -> None:
-    habits.make_room(len(seen))
-    cases = np.zeros(len(seen), np.uint64) if cases is None else cases
-    _tally(habits.table, seen, habit_keys(seen), np.ascontiguousarray(ages), cases, is_probe(seen))
+def tally(
+    habits: Habits,
+    seen: np.ndarray,
+    ages: np.ndarray,
+    cases: np.ndarray | None = None,
+    is_forged: np.ndarray | None = None,
+) -> None:
+    """A flow that `is_forged` begins no row."""
+    keys, cases = habit_keys(seen), np.zeros(len(seen), np.uint64) if cases is None else cases
+    wanted = keys if is_forged is None else keys[~is_forged]
+    habits.make_room(len(wanted))
+    places = habits.place(wanted)
+    if len(wanted) < len(keys):
+        places = habits.find(keys)
+    _tally(habits.table[0], places, seen, np.ascontiguousarray(ages), cases, is_probe(seen))
 
 
 @kernel
 def _tally(
-    table: Table, seen: np.ndarray, keys: np.ndarray, ages: np.ndarray, cases: np.ndarray, probes: np.ndarray
+    habits: np.ndarray, places: np.ndarray, seen: np.ndarray, ages: np.ndarray, cases: np.ndarray, probes: np.ndarray
 ) -> None:
     for index in range(len(seen)):
-        one = seen[index]
+        prefetch(habits, max(places[min(index + AHEAD, len(seen) - 1)], 0))
+        if places[index] < 0:
+            continue
+        one, habit = seen[index], habits[places[index]]
         flow, source, peer = one["flow"], one["src"]["device"], one["dest"]["device"]
-        habit = table[0][place(table, keys[index])]
         if habit["source"] == 0:
             habit["source"], habit["peer"], habit["service"], habit["first"] = source, peer, one["service"], ages[index]
         habit["from_outside"], habit["to_outside"] = one["src"]["is_outside"], one["dest"]["is_outside"]

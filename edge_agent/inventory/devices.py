@@ -11,7 +11,7 @@ from edge_agent.inventory.identity import Tables, identify
 from edge_agent.inventory.names import NAME, card_key, vendor_of
 from edge_agent.inventory.networks import Network, as_array
 from edge_agent.inventory.records import ADDRESS, CARD, CHANGE, CLOCK, DEVICE, NETWORK, PRESENT, UNCONFIRMED
-from edge_agent.rows import Rows
+from edge_agent.rows import Rows, highest
 from edge_agent.text import printable
 
 MAX_DEVICES = 32_768
@@ -107,17 +107,11 @@ class Inventory:
         devices, addresses, cards, networks, _ = (rows.all for rows in self.tables.values())
         is_kept = devices["state"] != UNCONFIRMED
         # A flood of forged cards must not push out the devices that have been here for long.
-        is_latest = _highest(np.where(is_kept, devices["heard"] - devices["met"], -1), self._limit)
+        is_latest = highest(np.where(is_kept, devices["heard"] - devices["met"], -1), self._limit)
         self.dropped += int(np.count_nonzero((devices["state"] == PRESENT) & ~is_latest))
         self.devices.keep(is_kept & is_latest)
         is_owned = self.devices.find(addresses["device"]) >= 0
-        self.addresses.keep(is_owned & _highest(addresses["heard"] * is_owned, 4 * self._limit))
+        self.addresses.keep(is_owned & highest(addresses["heard"] * is_owned, 4 * self._limit))
         worth = 2 * (self.devices.find(cards["device"]) >= 0) + cards["is_shared"]
-        self.cards.keep((worth > 0) & _highest(worth, self._limit))
-        self.networks.keep(networks["is_home"] & _highest(networks["partners"] * networks["is_home"], _AT_ONCE))
-
-
-def _highest(values: np.ndarray, count: int) -> np.ndarray:
-    is_chosen = np.zeros(len(values), bool)
-    is_chosen[np.argsort(values, kind="stable")[-count:] if len(values) > count else slice(None)] = True
-    return is_chosen
+        self.cards.keep((worth > 0) & highest(worth, self._limit))
+        self.networks.keep(networks["is_home"] & highest(networks["partners"] * networks["is_home"], _AT_ONCE))

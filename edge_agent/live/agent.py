@@ -92,8 +92,7 @@ class Agent:
             self.report("profile_damaged", f"{self._state.database} is damaged; setting it aside and {outcome}.")
         suspicions = [each for each in profile.suspicions if each.id not in contents.incidents]
         self.engine = Engine(detector, self.steering.policy, profile.site, [*contents.incidents.values(), *suspicions])
-        if profile.counters is not None:
-            self.engine.activity.resume(profile.counters)
+        self.engine.activity.resume(profile.counters)
         self._recorder = Recorder(store, contents, self.engine, self._clock, self.report)
         self.steering.steer(self.engine, self._recorder.decisions)
         return contents.unsent

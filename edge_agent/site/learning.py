@@ -1,22 +1,22 @@
 """Which habits become normal at a refit."""
 
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 import numpy as np
 
 from edge_agent.features.activity import OBSERVATION
-from edge_agent.features.keys import KeySet
+from edge_agent.features.keys import KeySet, firsts
 from edge_agent.features.services import hashed
 from edge_agent.flows.record import widened
 from edge_agent.habits.baseline import is_sweep, watched
 from edge_agent.habits.table import Habits, tally
+from edge_agent.incidents.incident import Incident
+from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD
 from edge_agent.incidents.tracker import EXCUSED
 from edge_agent.inventory.records import SILENT
 from edge_agent.site.site import Site
 
 _FLOWS_AT_ONCE = 1 << 14
-_PASSING_SECONDS = 8 * 86400.0
-_STRANGER_SECONDS = 86400.0
 _LONGEST_QUARANTINE = 86400.0
 
 
@@ -47,14 +47,16 @@ def looks_hostile(habits: Habits) -> np.ndarray:
 
 
 def forget(site: Site) -> None:
-    for habits in (site.habits, site.operations):
-        habits.forget(site.age, site.fitted_at or 0.0)
-    rows = site.habits.all  # a flood's forged sources never return, and its incident speaks for any that does
-    is_passing = rows["from_outside"] & (rows["count"] == 0) & (rows["recent_count"] == 0)
-    site.habits.keep(~is_passing | (rows["last"] > site.age - _STRANGER_SECONDS))
-    rows = site.operations.all  # most topics and names that come only once end in an id
-    is_passing = (rows["count"] == 1) & (rows["topic"] != 0) & ~rows["is_pinned"]
-    site.operations.keep(~is_passing | (rows["last"] > site.age - _PASSING_SECONDS))
+    ages = site.age, site.fitted_at or 0.0
+    site.habits.forget(*ages, is_open_ended=site.habits.all["from_outside"])
+    site.operations.forget(*ages, is_open_ended=site.operations.all["topic"] != 0)  # many end in an id
+
+
+def in_floods(cases: np.ndarray, incidents: Mapping[int, Incident]) -> np.ndarray:
+    """Which flows are part of a reported flood from many sources. Its incident speaks for any of them that returns."""
+    present = filter(None, map(incidents.get, cases[firsts(cases)].tolist()))
+    floods = [each.id for each in present if each.is_reported and each.kind is DISTRIBUTED_FLOOD]
+    return np.isin(cases, np.array(floods, np.uint64))
 
 
 def site_from(normal: np.ndarray, age: float = 0.0) -> Site:

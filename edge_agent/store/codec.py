@@ -2,8 +2,9 @@
 
 import io
 import json
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Collection, Iterable, Iterator
 from dataclasses import asdict, dataclass, field, fields
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -29,7 +30,7 @@ class Profile:
     site: Site = field(default_factory=Site)
     timeline: Timeline = field(default_factory=Timeline)
     suspicions: list[Incident] = field(default_factory=list)
-    counters: np.ndarray | None = None  # of `Activity`
+    counters: Iterable[np.ndarray] = ()  # of `Activity`, in parts
 
 
 def sealed_json(value: object) -> bytes:
@@ -70,24 +71,25 @@ def parts_of(profile: Profile) -> Iterator[tuple[str, bytes]]:
     yield "suspicions", sealed_json([*map(plain_incident, profile.suspicions)])
     arrays = {"episodes": site.episodes, "windows": site.windows, "lots": site.lots, "clock": site.inventory.clock}
     arrays |= {"timeline": profile.timeline.points, **(site.heads._asdict() if site.heads else {})}
-    if profile.counters is not None:
-        arrays["counters"] = profile.counters
     for name, rows in _tables(site).items():
         arrays |= {f"{name} {at}": rows.all[at : at + _ROWS_A_PART] for at in range(0, len(rows), _ROWS_A_PART)}
-    for name, array in arrays.items():
+    counters = ((f"counters {number}", part) for number, part in enumerate(profile.counters))
+    for name, array in chain(arrays.items(), counters):
         content = io.BytesIO()
         np.save(content, array)
         yield name, seal(content.getvalue())
 
 
-def profile_of(parts: Mapping[str, bytes]) -> Profile:
-    def array(name: str) -> np.ndarray:
-        return np.load(io.BytesIO(unseal(parts[name])))
+def profile_of(names: Collection[str], part: Callable[[str], bytes]) -> Profile:
+    """Asks for the parts one at a time."""
 
-    facts = json_in(parts["facts"])
+    def array(name: str) -> np.ndarray:
+        return np.load(io.BytesIO(unseal(part(name))))
+
+    facts = json_in(part("facts"))
     site = Site(**{name: facts[name] for name in _FACTS})
     site.episodes, site.windows, site.lots = widened(array("episodes"), EPISODE), array("windows"), array("lots")
-    site.heads = Heads(*map(array, Heads._fields)) if Heads._fields[0] in parts else None
+    site.heads = Heads(*map(array, Heads._fields)) if Heads._fields[0] in names else None
     site.inventory.clock[:] = array("clock")
     site.inventory.take_changes()
     for name, rows in _tables(site).items():
@@ -96,6 +98,6 @@ def profile_of(parts: Mapping[str, bytes]) -> Profile:
     return Profile(
         site,
         Timeline(array("timeline"), facts["timeline_width"]),
-        [*map(incident_of, json_in(parts["suspicions"]))],
-        array("counters") if "counters" in parts else None,
+        [*map(incident_of, json_in(part("suspicions")))],
+        [array(name) for name in names if name.startswith("counters")],
     )

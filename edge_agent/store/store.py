@@ -134,10 +134,8 @@ class Store:
         try:
             with reading(self._checked(path)) as connection:
                 if with_profile and contents.profile is None:
-                    query = "SELECT name, content FROM parts WHERE generation = 'current'"
                     with _noting_damage(contents):
-                        parts = dict(connection.execute(query).fetchall())
-                        contents.profile = profile_of(parts) if parts else None
+                        contents.profile = _profile(connection)
                 for incident in _rows(connection, "incidents", lambda row: incident_of(json_in(row[0])), contents):
                     contents.incidents.setdefault(incident.id, incident)
                 decisions = {each.number: each for each in _rows(connection, "decisions", _decision, contents)}
@@ -149,6 +147,15 @@ class Store:
         except (*DAMAGE, OSError):
             contents.is_damaged = True
         return True
+
+
+def _profile(connection: sqlite3.Connection) -> Profile | None:
+    rows = dict(connection.execute("SELECT name, rowid FROM parts WHERE generation = 'current'"))
+
+    def part(name: str) -> bytes:
+        return connection.execute("SELECT content FROM parts WHERE rowid = ?", (rows[name],)).fetchone()[0]
+
+    return profile_of(rows, part) if rows else None
 
 
 def _decision(row: tuple[bytes]) -> Decision:

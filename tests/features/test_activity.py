@@ -4,7 +4,7 @@ import pytest
 from edge_agent.features.activity import Activity, flows_of
 from edge_agent.features.catalog import MEASURE_NAMES
 from edge_agent.flows.record import ARP_REPLY, joined
-from tests.traffic import UNANSWERED, arp, flows, merged, observed, plant, scan
+from tests.traffic import DAY, HOUR, UNANSWERED, arp, flows, merged, observed, plant, scan
 
 
 def measure(seen, name):
@@ -39,3 +39,27 @@ def test_a_false_claim_counts_its_packets_and_arp_is_no_port():
     assert measure(spoofed, "address_claims").round().tolist() == [0, 5]
     visit = observed(arp([0], "10.0.0.1", 2, "10.0.0.2"), flows([1], "10.0.0.1", "10.0.0.2"))
     assert measure(visit, "ports_contacted").round().tolist() == [1, 1]
+
+
+def forged(start, count):
+    flood = flows(start + np.arange(count) / 1000, "11.0.0.0", "10.0.0.2", 80, **UNANSWERED)
+    flood["src_lo"] += np.arange(count, dtype=np.uint64)
+    return flood
+
+
+def test_a_flood_of_forged_sources_erases_no_slow_beacon():
+    activity, beacon = Activity(1 << 13), flows(np.arange(4) * HOUR, "10.0.0.1", "203.0.113.9")
+    seen = activity.observe(merged(beacon, forged(2.5 * HOUR, 100_000)))
+    assert measure(seen, "sources")[-2] > 5000
+    assert measure(seen, "visits")[-1] == measure(observed(beacon), "visits")[-1] > 3
+
+
+def test_a_snapshot_keeps_a_slow_beacon_and_nothing_that_has_faded():
+    activity, beacon = Activity(), flows(np.arange(8) * DAY / 2, "10.0.0.1", "203.0.113.9")
+    activity.observe(merged(forged(0, 500), beacon[:-1], flows([3.4 * DAY], "10.0.0.5", "10.0.0.6")))
+    resumed, snapshot = Activity(), list(activity.snapshot())
+    resumed.resume(snapshot)
+    assert sum(map(len, snapshot)) < 10
+    assert resumed.observe(beacon[-1:])["measures"] == pytest.approx(
+        activity.observe(beacon[-1:])["measures"], abs=1e-3
+    )
