@@ -11,7 +11,7 @@ from edge_agent.inventory.records import FALSE_CLAIM
 # Whoever sends these decides where other devices send their traffic.
 AUTHORITIES = {UDP << 17 | 68: "hands out DHCP leases", UDP << 17 | 546: "hands out DHCPv6 leases"}
 AUTHORITIES[ICMPV6 << 17 | 134] = "advertises itself as an IPv6 router"
-_SOURCE_PORTS = (67, 547, 134)
+_IS_SOURCE_PORT = np.isin(np.arange(1 << 16), (67, 547, 134))
 
 CERTAIN = 4.0
 # By claim. A silent device's address on a new card is mostly a replacement, the more so if the make is the same.
@@ -23,11 +23,14 @@ def claims_of(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Each flow's strength, or 0, and its kind's number."""
     claim = np.maximum(seen["src"]["claim"], seen["dest"]["claim"])
-    services = seen["service"] & ~np.uint32(REPLY)
+    strengths = _STRENGTHS[claim]
+    numbers = np.where(claim == FALSE_CLAIM, ARP_SPOOFING.number, BORROWED_ADDRESS.number)
+    # The source port tells a server from a scan that happens on those ports.
+    rows = np.flatnonzero(_IS_SOURCE_PORT[seen["flow"]["src_port"]] & (features["new_service"] > 0))
+    services, sources = seen["service"][rows] & ~np.uint32(REPLY), seen["src"]["device"][rows]
     is_rival = np.isin(services, [service for service in AUTHORITIES if service in baseline.served])
     # Leases last for days, so the one true server may show itself late. It is mostly the name server too.
-    is_upstart = np.isin(services, [*AUTHORITIES]) & ~np.isin(seen["src"]["device"], baseline.name_servers) & is_settled
-    is_rogue = (is_rival | is_upstart) & (features["new_service"] > 0)
-    is_rogue &= np.isin(seen["flow"]["src_port"], _SOURCE_PORTS)  # and isn't a scan that happens on those ports
-    numbers = np.where(claim == FALSE_CLAIM, ARP_SPOOFING.number, BORROWED_ADDRESS.number)
-    return np.where(is_rogue, CERTAIN, _STRENGTHS[claim]), np.where(is_rogue, ROGUE_SERVER.number, numbers)
+    is_upstart = np.isin(services, [*AUTHORITIES]) & ~np.isin(sources, baseline.name_servers) & is_settled
+    rogues = rows[is_rival | is_upstart]
+    strengths[rogues], numbers[rogues] = CERTAIN, ROGUE_SERVER.number
+    return strengths, numbers

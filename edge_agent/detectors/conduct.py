@@ -1,6 +1,6 @@
 """What kind of thing each strange flow is part of, and how much it counts."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -24,22 +24,33 @@ class Conduct:
     """Some flows of a scored batch."""
 
     scored: Scored
-    rows: np.ndarray
+    rows: np.ndarray  # in rising order
+    _amounts: dict[str, np.ndarray] = field(default_factory=dict)
+
+    def only(self, is_chosen: np.ndarray) -> Conduct:
+        """In a flood, most questions are worth asking of only a few flows."""
+        return self if is_chosen.all() else Conduct(self.scored, self.rows[is_chosen])
+
+    def own(self, column: np.ndarray) -> np.ndarray:
+        """These flows' part of a column of the batch. It may be the column itself."""
+        return column if len(self.rows) == len(column) else column.take(self.rows, axis=0)
 
     @cached_property
     def seen(self) -> np.ndarray:
-        return self.scored.seen.take(self.rows)
+        return self.own(self.scored.seen)
 
     def has(self, feature: str) -> np.ndarray:
-        return self.scored.features[feature][self.rows] > 0
+        return self.own(self.scored.features[feature]) > 0
 
     @property
     def others(self) -> np.ndarray:
         """How many devices have the habit of using this service of this peer."""
-        return self.scored.features.others[self.rows]
+        return self.own(self.scored.features.others)
 
     def amount(self, measure: str) -> np.ndarray:
-        return np.expm1(self.seen["measures"][:, MEASURE_NAMES.index(measure)])
+        if measure not in self._amounts:  # NumPy is several times faster on a contiguous copy
+            self._amounts[measure] = np.expm1(self.seen["measures"][:, MEASURE_NAMES.index(measure)].copy())
+        return self._amounts[measure]
 
     def reaches(self, measure: str, least: float) -> np.ndarray:
         """At least this much, and more than usual."""
@@ -69,26 +80,35 @@ class Conduct:
         is_nameless = self.has("new_device") & (seen["src"]["is_outside"] | self.is_unproven) & ~self.is_upkeep
         is_thronged = self.has("odd_sources") | (self.amount("new_sources") >= _CROWD)
         moments = hashed(seen["dest"]["device"], seen["flow"]["emitted"].view(np.uint64))
-        return is_nameless & (
-            KeySet(moments[is_nameless & is_thronged & (self.amount("sources") >= _CROWD)]).find(moments) >= 0
+        return is_nameless & KeySet(moments[is_nameless & is_thronged & (self.amount("sources") >= _CROWD)]).has(
+            moments
         )
 
     @cached_property
     def is_mob(self) -> np.ndarray:
         """Such sources in great numbers, with no one target."""
         is_nameless = self.has("new_device") & self.seen["failed"] & self.is_probe & ~self.is_crowd
+        if not is_nameless.any():
+            return is_nameless
         is_nameless &= (self.amount("target_burst") < 2) & (self.amount("new_sources") > 0)
         seconds = self.seen["flow"]["emitted"].view(np.uint64)
         return is_nameless & (KeySet(seconds[is_nameless]).count(seconds) >= 4 * _CROWD)
 
-    @property
+    @cached_property
     def is_first_control(self) -> np.ndarray:
         """A first connection to a neighbour's shell or controller, by a device that doesn't make the rounds of such."""
         is_first = self.has("new_channel") & self.has("control") & self.has("answered") & ~self.has("to_outside")
-        return is_first & (self.scored.features["service_peers"][self.rows] < np.log1p(_FEW_TARGETS - 0.5))
+        return is_first & (self.own(self.scored.features["service_peers"]) < np.log1p(_FEW_TARGETS - 0.5))
 
     def kinds(self) -> np.ndarray:
-        """Numbers of KINDS. The first that fits counts."""
+        """Numbers of KINDS."""
+        numbers = np.full(len(self.rows), kinds.DISTRIBUTED_FLOOD.number)
+        if (is_single := ~(self.is_crowd | self.is_mob)).any():
+            numbers[is_single] = self.only(is_single)._kinds_of_one_source()
+        return numbers
+
+    def _kinds_of_one_source(self) -> np.ndarray:
+        """The first that fits counts."""
         seen, flows, is_first = self.seen, self.seen["flow"], self.has("new_channel")
         ports, hosts = self.amount("ports_contacted"), self.amount("hosts_contacted")
         is_one_sided = (flows["dest_packets"] * 10 < flows["src_packets"]) | (flows["proto"] == ARP)
@@ -104,7 +124,6 @@ class Conduct:
         is_bulk = self._largest_error(tuple(f"odd_{name}" for name in _AMOUNTS)) > self._largest_error(tuple(NOVELTIES))
         is_bulk &= self.reaches("byte_trend", 1e5) | self.reaches("bytes_received", 1e5)
         fitting = {
-            kinds.DISTRIBUTED_FLOOD: self.is_crowd | self.is_mob,
             kinds.PORT_SCAN: is_first & is_port_scan & ~self.is_upkeep,
             kinds.HOST_SWEEP: is_first & is_sweep & ~is_bulk,
             kinds.FLOOD: is_flood | (self.reaches("packet_burst", _FLOOD_PACKETS) & is_one_sided),
@@ -119,14 +138,20 @@ class Conduct:
 
     def is_blatant(self, numbers: np.ndarray) -> np.ndarray:
         """Beyond what any site does in ordinary life, though an agent that is still learning has seen little of it."""
+        is_many = numbers == kinds.DISTRIBUTED_FLOOD.number
+        found = is_many & (self.amount("new_sources") >= SWEEP_TARGETS) & self.is_probe
+        if not is_many.all():
+            found[~is_many] = self.only(~is_many)._is_blatant_of_one_source(numbers[~is_many])
+        return found
+
+    def _is_blatant_of_one_source(self, numbers: np.ndarray) -> np.ndarray:
         targets = np.maximum(self.amount("ports_contacted"), self.amount("hosts_contacted") * self.seen["failed"])
         is_scan = np.isin(numbers, [kind.number for kind in kinds.SCANS]) & (targets >= SWEEP_TARGETS)
-        is_crowd = (numbers == kinds.DISTRIBUTED_FLOOD.number) & (self.amount("new_sources") >= SWEEP_TARGETS)
         is_flood = (numbers == kinds.FLOOD.number) & np.isin(self.seen["flow"]["proto"], (TCP, ARP, ICMP, ICMPV6))
         is_guessing = (numbers == kinds.PASSWORD_GUESSING.number) & (self.amount("flow_trend") >= SWEEP_TARGETS)
         is_guessing &= ~self.has("to_outside")  # a mirror of an FTP server logs in as often
-        return ((is_scan | is_crowd) & self.is_probe) | (is_flood & (self.is_probe | self.is_upkeep)) | is_guessing
+        return (is_scan & self.is_probe) | (is_flood & (self.is_probe | self.is_upkeep)) | is_guessing
 
     def _largest_error(self, features: tuple[str, ...]) -> np.ndarray:
         columns = [column for column, name in enumerate(self.scored.names) if name in features]
-        return self.scored.errors[self.rows][:, columns].max(axis=1, initial=0)
+        return self.own(self.scored.errors)[:, columns].max(axis=1, initial=0)

@@ -12,9 +12,9 @@ from edge_agent.detectors.creep import Creep
 from edge_agent.detectors.leeway import leeway_for
 from edge_agent.detectors.words import Describer
 from edge_agent.features.catalog import MEASURE_NAMES, NOVELTIES
-from edge_agent.features.keys import KeySet
+from edge_agent.features.keys import KeySet, numbered
 from edge_agent.features.services import hashed
-from edge_agent.flows.record import SCTP, TCP, UDP
+from edge_agent.flows.record import PROTOCOL_NAMES, SCTP, TCP, UDP
 from edge_agent.habits.baseline import Baseline
 from edge_agent.incidents import kinds
 from edge_agent.incidents.finding import ANY, Account, Finding
@@ -24,6 +24,7 @@ from edge_agent.inventory.devices import Inventory
 
 _FIRST_CONTROL = np.float32(2)  # whatever the network says
 SIZES = [MEASURE_NAMES.index(name) for name in ("byte_trend", "bytes_received", "flow_trend")]
+_HAS_PORTS = np.isin(np.arange(len(PROTOCOL_NAMES)), (TCP, UDP, SCTP))
 _RANKS = np.array([kind.rank for kind in kinds.KINDS])
 _IS_CROWD, _IS_CLAIM = (np.array([kind.family == name for kind in kinds.KINDS]) for name in ("crowd", "claim"))
 _IS_SPREAD = _IS_CROWD | np.array([kind in kinds.SCANS for kind in kinds.KINDS])
@@ -49,19 +50,21 @@ class FlowDetector:
         is_first, sources, peers = features["new_channel"] > 0, seen["src"]["device"], seen["dest"]["device"]
         is_strong = np.maximum(scored.scores, np.maximum(claimed, crept)) > self.suspect
         is_strong |= is_first & (features["control"] > 0)
-        involved = np.concatenate([np.fromiter(self.involved, np.uint64), sources[is_strong], peers[is_strong]])
-        is_first[is_first] = np.isin(sources[is_first], involved) | np.isin(peers[is_first], involved)
+        if len(weak := np.flatnonzero(is_first & ~is_strong)):
+            hosts = [np.fromiter(self.involved, np.uint64), sources[is_strong], peers[is_strong]]
+            involved = KeySet(np.concatenate(hosts))
+            is_first[weak] = involved.has(sources[weak]) | involved.has(peers[weak])
         rows = np.flatnonzero((is_strong | is_first) & ~is_muted)
         if not len(rows):
             return
         conduct = Conduct(scored, rows)
         numbers = conduct.kinds()
-        is_blatant = conduct.is_blatant(numbers) | (claimed[rows] > 0)
-        strengths = np.maximum(scored.scores[rows], _FIRST_CONTROL * conduct.is_first_control)
+        claimed, claim_kinds, crept, creep_kinds = map(conduct.own, (claimed, claim_kinds, crept, creep_kinds))
+        is_blatant = conduct.is_blatant(numbers) | (claimed > 0)
+        strengths = np.maximum(conduct.own(scored.scores), _FIRST_CONTROL * conduct.is_first_control)
         strengths /= leeway_for(conduct, numbers, self.vacancies, self.is_settled)
-        numbers = np.where(crept[rows] > 0, creep_kinds[rows], numbers)
-        numbers = np.where(claimed[rows] > 0, claim_kinds[rows], numbers)
-        scored.scores[rows] = strengths = np.maximum(strengths, np.maximum(claimed, crept)[rows])
+        numbers = np.where(claimed > 0, claim_kinds, np.where(crept > 0, creep_kinds, numbers))
+        scored.scores[rows] = strengths = np.maximum(strengths, np.maximum(claimed, crept))
         yield from self._grouped(conduct, numbers, strengths, is_blatant)
 
     def _grouped(
@@ -70,12 +73,10 @@ class FlowDetector:
         seen, flows = conduct.seen, conduct.seen["flow"]
         subjects, peers, behaviours = _behaviours(conduct, numbers)
         ticks = np.cumsum(np.r_[0, flows["emitted"][1:] != flows["emitted"][:-1]])
-        order = np.lexsort((strengths, behaviours, ticks))
-        starts = np.flatnonzero(np.r_[True, (np.diff(ticks[order]) != 0) | (np.diff(behaviours[order]) != 0)])
+        order, starts, top = _groups(hashed(behaviours, ticks.view(np.uint64)), strengths)
         ends = np.r_[starts[1:], len(order)]
-        top = order[ends - 1]
-        sizes = np.maximum.reduceat(seen["measures"][order][:, SIZES], starts) * ~_IS_SPREAD[numbers[top], None]
-        is_alone = np.minimum(flows["src_packets"], flows["dest_packets"]) == 0
+        sizes = np.column_stack([np.maximum.reduceat(seen["measures"][:, size][order], starts) for size in SIZES])
+        is_alone = np.minimum(flows["src_packets"][top], flows["dest_packets"][top]) == 0
         columns = {
             "time": flows["emitted"][top],
             "start": np.minimum.reduceat(flows["start"][order], starts),
@@ -90,18 +91,20 @@ class FlowDetector:
             "is_outbound": seen["dest"]["is_outside"][top],
             "is_inbound": seen["src"]["is_outside"][top],
             "within": _alternatives(conduct, top, _IS_CLAIM[numbers[top]]),
-            "size": sizes,
+            "size": sizes * ~_IS_SPREAD[numbers[top], None],
             "is_blatant": np.logical_or.reduceat(is_blatant[order], starts),
-            "is_grave": (conduct.is_first_control | _IS_CLAIM[numbers])[top],
+            "is_grave": conduct.is_first_control[top] | _IS_CLAIM[numbers[top]],
             "is_probe": conduct.is_probe[top],
             "is_upkeep": conduct.is_upkeep[top],
             "is_stranger": conduct.has("new_device")[top],
-            "is_one_of_many": (conduct.has("odd_new_sources") & is_alone)[top],
+            "is_one_of_many": conduct.has("odd_new_sources")[top] & is_alone,
         }
         hosts = np.where(_IS_CROWD[numbers], seen["src"]["device"], seen["dest"]["device"])[order]
-        ports = np.where(np.isin(flows["proto"], (TCP, UDP, SCTP)), flows["dest_port"].astype(int), -1)[order]
-        counted = np.minimum(ends, starts + MOST_COUNTED * (conduct.is_probe | _IS_SPREAD[numbers])[top])
-        turns = np.lexsort((-strengths[top], -_RANKS[numbers[top]], conduct.is_upkeep[top], ticks[top]))
+        ports, has_port = flows["dest_port"][order], _HAS_PORTS[flows["proto"][order]]
+        counted = np.minimum(ends, starts + MOST_COUNTED * (conduct.is_probe[top] | _IS_SPREAD[numbers[top]]))
+        turns = np.lexsort(
+            (behaviours[top], -strengths[top], -_RANKS[numbers[top]], conduct.is_upkeep[top], ticks[top])
+        )
         per_turn = (
             each[turns].tolist() for each in (numbers[top], conduct.rows[top], starts, counted, ends, *columns.values())
         )
@@ -110,7 +113,7 @@ class FlowDetector:
                 kind=kinds.KINDS[number],
                 account=cache(partial(self._account, conduct.scored, row, kinds.KINDS[number])),
                 hosts=hosts[start:last_counted].tolist(),
-                ports=[port for port in ports[start:last_counted].tolist() if port >= 0],
+                ports=ports[start:last_counted][has_port[start:last_counted]].tolist(),
                 **dict(zip(columns, values, strict=True)),
             )
             yield finding, conduct.rows[order[start:end]]
@@ -129,6 +132,16 @@ class FlowDetector:
         return describer.account(kind, errors, self.creep.grown(one, reference))
 
 
+def _groups(keys: np.ndarray, strengths: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """An order that brings equal keys together, where each group starts in it, and each group's strongest row."""
+    groups = numbered(keys)
+    order = np.argsort(groups.astype(np.min_scalar_type(len(keys))), kind="stable")  # short numbers sort in one pass
+    counts, strengths = np.bincount(groups), strengths[order]
+    starts = np.cumsum(counts) - counts
+    is_weaker = strengths < np.repeat(np.maximum.reduceat(strengths, starts), counts)
+    return order, starts, np.maximum.reduceat(order * ~is_weaker, starts)
+
+
 def behaviour_keys(subjects: np.ndarray, peers: np.ndarray | np.uint64, services: np.ndarray | np.uint64) -> np.ndarray:
     return hashed(hashed(subjects, services), peers)
 
@@ -142,12 +155,12 @@ def _behaviours(conduct: Conduct, numbers: np.ndarray) -> tuple[np.ndarray, np.n
     subjects = np.where(conduct.is_mob, anyone, np.where(is_crowd | is_destinations, destination, source))
     peers = np.where(is_crowd, anyone, np.where(is_destinations, source, destination))
     is_routine = numbers == kinds.INTERNET_PROBES.number
-    claimed = np.where(
-        is_destinations, *(hashed(seen["flow"][f"{end}_lo"], seen["flow"][f"{end}_mac"]) for end in ("dest", "src"))
-    )
+    targets, claims = np.where(numbers == kinds.HOST_SWEEP.number, anyone, peers), seen.compress(is_claim)["flow"]
+    claimed = (hashed(claims[f"{end}_lo"], claims[f"{end}_mac"]) for end in ("dest", "src"))
+    targets[is_claim] = np.where(is_destinations[is_claim], *claimed)
     keys = behaviour_keys(
         np.where(is_routine, anyone, subjects),
-        np.where(is_claim, claimed, np.where(numbers == kinds.HOST_SWEEP.number, anyone, peers)),
+        targets,
         np.where(is_claim | is_routine | conduct.is_mob | (numbers == kinds.PORT_SCAN.number), anyone, service),
     )
     # Knocking at a door is not the same as going in, so accepting the one doesn't allow the other.

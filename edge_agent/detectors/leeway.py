@@ -25,7 +25,17 @@ def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: KeySet, is_sett
     seen = conduct.seen
     is_first = np.isin(numbers, (kinds.NEW_CONTACT.number, kinds.NEW_DEVICE.number))
     is_eligible = (is_first | (numbers == kinds.UNUSUAL_VOLUME.number)) & ~seen["src"]["is_outside"]
-    servers = np.maximum(seen["web_servers"], conduct.scored.features.web_servers[conduct.rows])
+    # A lone packet that is neither from the site nor to it was damaged on the way, as happens on the air.
+    is_stray = seen["src"]["is_outside"] & (seen["dest"]["is_outside"] | seen["to_group"])
+    is_stray &= (seen["flow"]["src_packets"] <= 1) & (is_first | (numbers == kinds.INTERNET_PROBES.number))
+    leeway = np.where(is_stray, _AMPLE, 1.0)
+    if is_eligible.any():
+        leeway[is_eligible] = _largest(conduct.only(is_eligible), is_first[is_eligible], vacancies, is_settled)
+    return leeway
+
+
+def _largest(conduct: Conduct, is_first: np.ndarray, vacancies: KeySet, is_settled: bool) -> np.ndarray:
+    servers = np.maximum(conduct.seen["web_servers"], conduct.own(conduct.scored.features.web_servers))
     browsing = np.minimum(servers / APPLIANCE_SERVERS, _MOST_FOR_BROWSING)
     causes = [
         _joining(conduct, vacancies, browsing > 1) * is_first,
@@ -35,10 +45,7 @@ def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: KeySet, is_sett
         _fetching(conduct),
         _first_day(conduct, is_first) * (not is_settled),
     ]
-    # A lone packet that is neither from the site nor to it was damaged on the way, as happens on the air.
-    is_stray = seen["src"]["is_outside"] & (seen["dest"]["is_outside"] | seen["to_group"])
-    is_stray &= (seen["flow"]["src_packets"] <= 1) & (is_first | (numbers == kinds.INTERNET_PROBES.number))
-    return np.maximum(np.maximum.reduce(causes) * is_eligible, np.where(is_stray, _AMPLE, 1.0))
+    return np.max(causes, axis=0, initial=1.0)
 
 
 def _is_plain_use(conduct: Conduct) -> np.ndarray:

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.compiled import for_kernels_too, mix
+from edge_agent.compiled import for_kernels_too, kernel, mix
 from edge_agent.flows import record
 from edge_agent.flows.record import ARP, ICMP, ICMPV6, IPV4_PREFIX, TCP, UDP
 
@@ -114,12 +114,24 @@ def has_failed(flows: np.ndarray, to_group: np.ndarray) -> np.ndarray:
 
 def is_probe(seen: np.ndarray) -> np.ndarray:
     """Of OBSERVATIONs: only finds out whether someone is there, as it is small and fails or carries no data."""
-    flows = seen["flow"]
-    proto, size = flows["proto"], flows["src_bytes"] / np.maximum(flows["src_packets"], 1)
-    is_empty = (flows["src_flags"] & (record.SYN | record.PSH) == record.SYN) & (flows["dest_bytes"] < _BANNER_BYTES)
-    is_tcp_probe = (size <= _BARE_BYTES) & (seen["failed"] | is_empty)
-    is_other_probe = (size <= 2 * _BARE_BYTES) & np.where(proto == UDP, seen["failed"], proto <= ARP)
-    return np.where(proto == TCP, is_tcp_probe, is_other_probe) & ~flows["continued"] & ~seen["to_group"]
+    found = np.empty(len(seen), bool)
+    _find_probes(np.ascontiguousarray(seen), found)
+    return found
+
+
+@kernel
+def _find_probes(seen: np.ndarray, found: np.ndarray) -> None:
+    for index in range(len(seen)):
+        one, flow = seen[index], seen[index]["flow"]
+        size = flow["src_bytes"] / max(flow["src_packets"], 1)
+        if flow["proto"] == TCP:
+            is_empty = (
+                flow["src_flags"] & (record.SYN | record.PSH) == record.SYN and flow["dest_bytes"] < _BANNER_BYTES
+            )
+            is_idle = size <= _BARE_BYTES and (one["failed"] or is_empty)
+        else:
+            is_idle = size <= 2 * _BARE_BYTES and (one["failed"] if flow["proto"] == UDP else flow["proto"] <= ARP)
+        found[index] = is_idle and not flow["continued"] and not one["to_group"]
 
 
 def service_traits(services: np.ndarray) -> dict[str, np.ndarray]:
