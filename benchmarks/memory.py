@@ -34,9 +34,8 @@ def start_as_agent() -> object:
     economise()
     import numpy as np
 
-    from edge_agent.capture.live import RING_BYTES, load_scapy
+    from edge_agent.capture.live import RING_BYTES
 
-    load_scapy()
     return np.ones(RING_BYTES, np.uint8)
 
 

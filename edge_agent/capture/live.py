@@ -1,16 +1,18 @@
-"""Frames from a network interface. scapy opens the socket; on Linux, a TPACKET_V3 ring then spares a call a packet."""
+"""Frames from a network interface. On Linux a TPACKET_V3 ring spares a call a packet; elsewhere scapy reads them."""
 
 import ctypes
 import errno
 import logging
 import mmap
+import os
 import select
 import socket
 import struct
 import sys
 import time
+from abc import ABC, abstractmethod
 from collections.abc import Collection, Iterable, Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from typing import Any
 
 import numpy as np
@@ -42,15 +44,6 @@ class LinkDownError(UserError):
     """The interface exists, but can't be opened until it is up."""
 
 
-def load_scapy() -> Any:
-    """scapy's configuration, with this system's sockets in it."""
-    logging.getLogger("scapy").setLevel(logging.ERROR)
-    import scapy.arch
-    import scapy.layers.l2
-
-    return scapy.config.conf
-
-
 def _known_index(name: str) -> int:
     if index := index_of(name):
         return index
@@ -58,46 +51,36 @@ def _known_index(name: str) -> int:
     raise UserError(f"there is no interface {name!r}; choose one of {choices}")
 
 
-def _no_permission(interface: str) -> UserError:
-    return UserError(f"no permission to capture on {interface}; run as root, or as a service with CAP_NET_RAW")
+@contextmanager
+def _opening(interface: str, faults: tuple[type[Exception], ...] = (OSError,)) -> Iterator[None]:
+    try:
+        yield
+    except PermissionError as error:
+        raise UserError(
+            f"no permission to capture on {interface}; run as root, or as a service with CAP_NET_RAW"
+        ) from error
+    except faults as error:
+        kind = LinkDownError if getattr(error, "errno", None) == errno.ENETDOWN else UserError
+        raise kind(f"can't capture on {interface}: {error}; check that the interface is up") from error
 
 
-class SocketCapture:
-    """Any system that scapy supports: one call a packet."""
+def _skip_echoes(source: socket.socket, interface: str) -> None:
+    if sys.platform == "linux" and interface == "lo":  # which shows each packet twice
+        with suppress(OSError):  # before Linux 4.20
+            source.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
 
+
+class SocketCapture(ABC):
     def __init__(self, name: str) -> None:
         self._index = _known_index(name)
-        self.interface = interface = socket.if_indextoname(self._index)  # scapy knows only its main name
-        conf = load_scapy()
-        from scapy.error import Scapy_Exception
-        from scapy.layers.l2 import Ether
+        self.interface = socket.if_indextoname(self._index)  # its main name
 
-        conf.ifaces.reload()
-        try:
-            self._scapy: Any = conf.L2listen(iface=interface, promisc=True)
-        except PermissionError as error:
-            raise _no_permission(interface) from error
-        except (OSError, ValueError, Scapy_Exception) as error:
-            kind = LinkDownError if getattr(error, "errno", None) == errno.ENETDOWN else UserError
-            raise kind(f"can't capture on {interface}: {error}; check that the interface is up") from error
-        self._link_layer = first_layer(conf.l2types.layer2num.get(getattr(self._scapy, "LL", Ether), _RAW_IP))
-        if sys.platform == "linux" and interface == "lo":  # which shows each packet twice
-            with suppress(OSError):  # before Linux 4.20
-                self._scapy.ins.setsockopt(_SOL_PACKET, _IGNORE_OUTGOING, 1)
-        self._frames = np.zeros(BATCH, FRAME)
-
+    @abstractmethod
     def read(self, timeout: float) -> Frames:
         """What has arrived, waiting at most `timeout` seconds for it. Each item is valid until the next."""
-        data, count = bytearray(), 0
-        while count < BATCH and self._scapy.select([self._scapy], 0 if count else timeout):
-            _, frame, arrival = self._scapy.recv_raw()
-            if frame:
-                kept = frame[:SNAP_LENGTH]
-                self._frames[count] = arrival or time.time(), len(data), len(kept), len(frame), self._link_layer, 0, 0
-                data += kept
-                count += 1
-        if count:
-            yield np.frombuffer(data, np.uint8), self._frames[:count]
+
+    @abstractmethod
+    def close(self) -> None: ...
 
     def new_drops(self) -> int:
         """Packets that the kernel dropped since the last call. Only the ring can tell."""
@@ -110,6 +93,37 @@ class SocketCapture:
     def is_up(self) -> bool:
         return self.exists()
 
+
+class ScapyCapture(SocketCapture):
+    """Any system that scapy supports: one call a packet, and 30 MB for scapy itself."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__(name)
+        logging.getLogger("scapy").setLevel(logging.ERROR)
+        import scapy.arch
+        from scapy.error import Scapy_Exception
+        from scapy.layers.l2 import Ether
+
+        conf: Any = scapy.config.conf
+        conf.ifaces.reload()
+        with _opening(self.interface, (OSError, ValueError, Scapy_Exception)):
+            self._scapy = conf.L2listen(iface=self.interface, promisc=True)
+        self._link_layer = first_layer(conf.l2types.layer2num.get(getattr(self._scapy, "LL", Ether), _RAW_IP))
+        _skip_echoes(self._scapy.ins, self.interface)
+        self._frames = np.zeros(BATCH, FRAME)
+
+    def read(self, timeout: float) -> Frames:
+        data, count = bytearray(), 0
+        while count < BATCH and self._scapy.select([self._scapy], 0 if count else timeout):
+            _, frame, arrival = self._scapy.recv_raw()
+            if frame:
+                kept = frame[:SNAP_LENGTH]
+                self._frames[count] = arrival or time.time(), len(data), len(kept), len(frame), self._link_layer, 0, 0
+                data += kept
+                count += 1
+        if count:
+            yield np.frombuffer(data, np.uint8), self._frames[:count]
+
     def close(self) -> None:
         self._scapy.close()
 
@@ -117,10 +131,19 @@ class SocketCapture:
 class RingCapture(SocketCapture):
     def __init__(self, name: str) -> None:
         super().__init__(name)
-        self._start_ring(self._scapy.ins, None)
+        with _opening(self.interface), socket.socket(socket.AF_PACKET, socket.SOCK_RAW) as source:
+            source.bind((self.interface, _ALL_PROTOCOLS))
+            if code := source.getsockopt(socket.SOL_SOCKET, socket.SO_ERROR):  # how `bind` says that it is down
+                raise OSError(code, os.strerror(code))
+            _skip_echoes(source, self.interface)
+            self._start_ring(source.dup(), None)
+            self._hear_all(self._index)
+
+    def _hear_all(self, index: int) -> None:
+        self._socket.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iHH8x", index, _PROMISCUOUS, 0))
 
     def _start_ring(self, source: socket.socket, indexes: Collection[int] | None) -> None:
-        self._socket = source
+        self._socket, self._frames = source, np.zeros(BATCH, FRAME)
         self._keep_only(indexes)
         self._socket.setsockopt(_SOL_PACKET, _VERSION, _TPACKET_V3)
         request = (_BLOCK_SIZE, _BLOCKS, 2048, _BLOCK_SIZE // 2048 * _BLOCKS, int(DELAY * 400), 0, 0)
@@ -162,22 +185,17 @@ class RingCapture(SocketCapture):
 
     def close(self) -> None:
         del self._blocks, self._status  # the last reference unmaps the ring
-        self._close_socket()
-
-    def _close_socket(self) -> None:
-        super().close()
+        self._socket.close()
 
 
 class SharedRingCapture(RingCapture):
     """Several interfaces in one ring, so that their packets stay in order. Each may come and go on its own."""
 
     def __init__(self, names: list[str]) -> None:
-        self._is_any, self._frames = ANY in names, np.zeros(BATCH, FRAME)
+        self._is_any = ANY in names
         self.members = {name: _known_index(name) for name in names if name != ANY}  # 0 while one is gone
-        try:  # scapy's sockets are bound to one interface for good
+        with _opening(", ".join(names)):
             self._start_ring(socket.socket(socket.AF_PACKET, socket.SOCK_RAW, socket.htons(_ALL_PROTOCOLS)), [])
-        except PermissionError as error:
-            raise _no_permission(", ".join(names)) from error
         self._admit(self.members.values())
 
     def _indexes(self) -> list[int]:
@@ -186,7 +204,7 @@ class SharedRingCapture(RingCapture):
     def _admit(self, new: Iterable[int]) -> None:
         for index in new:
             with suppress(OSError):  # it has gone again
-                self._socket.setsockopt(_SOL_PACKET, _ADD_MEMBERSHIP, struct.pack("iHH8x", index, _PROMISCUOUS, 0))
+                self._hear_all(index)
         self._keep_only(None if self._is_any else self._indexes())
 
     def check_members(self) -> dict[str, str]:
@@ -205,15 +223,12 @@ class SharedRingCapture(RingCapture):
     def is_up(self) -> bool:
         return any(is_running(index, self._socket) for index in self._indexes())
 
-    def _close_socket(self) -> None:
-        self._socket.close()
-
 
 def open_interface(given: str) -> SocketCapture:
     """`given` is a name, "any", or several of these with commas between."""
     names, has_ring = names_in(given), sys.platform == "linux" and sys.byteorder == "little"
     if len(names) == 1 and names != [ANY]:
-        return RingCapture(names[0]) if has_ring else SocketCapture(names[0])
+        return RingCapture(names[0]) if has_ring else ScapyCapture(names[0])
     if not has_ring:
         raise UserError(f"capturing on {given!r} needs Linux on a little-endian processor; name one interface")
     return SharedRingCapture(names)

@@ -109,7 +109,7 @@ def _first_way(table: int, capacity: int, key: np.uint64) -> int:
 
 @inlined
 def _counter(query: _Query, table: int, is_admitted: bool) -> tuple[int, float, float]:
-    """The slot of the flow's counter, faded to now, and how new its key is on each horizon: 1 if unseen, 0 if just seen."""
+    """The counter's slot, faded to now, and how new its key is on each horizon: 1 if unseen, 0 if just seen."""
     counters, capacity, keys, now = query
     tag, first = np.uint32(keys[table] >> np.uint64(32)) | np.uint32(1), _first_way(table, capacity, keys[table])
     for way in range(first, first + _WAYS):

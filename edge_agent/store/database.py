@@ -37,7 +37,7 @@ def unseal(sealed: bytes) -> bytes:
 @contextmanager
 def reading(path: Path) -> Iterator[sqlite3.Connection]:
     """One consistent view. Writes nothing, unless a writer was killed midway and this user may undo its change."""
-    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", _BUSY_SECONDS, uri=True)) as connection:
+    with closing(sqlite3.connect(f"{path.resolve().as_uri()}?mode=rw", timeout=_BUSY_SECONDS, uri=True)) as connection:
         connection.execute("BEGIN")
         if _version(connection, path) < FIRST_VERSION:
             raise FileNotFoundError(path)  # made, but never written
@@ -48,7 +48,7 @@ def reading(path: Path) -> Iterator[sqlite3.Connection]:
 def writing(path: Path) -> Iterator[sqlite3.Connection]:
     """One transaction."""
     private_file(path)
-    with closing(sqlite3.connect(path, _BUSY_SECONDS)) as connection, connection:
+    with closing(sqlite3.connect(path, timeout=_BUSY_SECONDS)) as connection, connection:
         connection.execute("BEGIN IMMEDIATE")
         if (version := _version(connection, path)) < VERSION:
             for statements in MIGRATIONS[max(version + 1 - FIRST_VERSION, 0) :]:

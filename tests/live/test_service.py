@@ -258,12 +258,12 @@ def test_one_line_errors(net, tmp_path):
 
 _COUNT_PACKETS = """
 import fcntl, os, socket, struct, subprocess, time
-from edge_agent.capture.live import RingCapture, SocketCapture
+from edge_agent.capture.live import RingCapture, ScapyCapture
 from edge_agent.live.tap import Tap
 tun = os.open("/dev/net/tun", os.O_RDWR)
 fcntl.ioctl(tun, 0x400454CA, struct.pack("16sH22x", b"tun0", 0x1001))
 subprocess.run("ip address add 192.0.2.1/24 dev tun0; ip link set tun0 up", shell=True, check=True)
-for opener in (RingCapture, SocketCapture):
+for opener in (RingCapture, ScapyCapture):
     for name, address in (("lo", "127.0.0.1"), ("tun0", "192.0.2.2"), ("br0", "192.168.77.10")):
         with Tap(name, opener) as tap, socket.socket(type=socket.SOCK_DGRAM) as sock:
             for _ in range(5):
@@ -277,7 +277,7 @@ for opener in (RingCapture, SocketCapture):
 
 def test_both_captures_read_ethernet_loopback_and_raw_ip(net):
     assert net.run("sensor", sys.executable, "-c", _COUNT_PACKETS).stdout.splitlines() == [
-        f"{capture} {name} (5, 5140)" for capture in ("RingCapture", "SocketCapture") for name in ("lo", "tun0", "br0")
+        f"{capture} {name} (5, 5140)" for capture in ("RingCapture", "ScapyCapture") for name in ("lo", "tun0", "br0")
     ]
 
 
