@@ -12,7 +12,7 @@ import numpy as np
 
 from calibration.score import SUSPECT
 from edge_agent.detectors.carriers import Carriers
-from edge_agent.detectors.creep import Creep, record_rises
+from edge_agent.detectors.creep import Creep, former_highs, record_rises
 from edge_agent.detectors.flows import FlowDetector
 from edge_agent.errors import UserError
 from edge_agent.events import Event
@@ -32,7 +32,7 @@ from edge_agent.inventory.names import learn_names, topics_of
 from edge_agent.inventory.networks import Network
 from edge_agent.protocols.record import NO_OPERATIONS
 from edge_agent.site.examples import draw_windows, fitted_heads
-from edge_agent.site.learning import forget, learn, looks_hostile, quarantine, vacancies
+from edge_agent.site.learning import forget, in_floods, learn, looks_hostile, quarantine, vacancies
 from edge_agent.site.sensitivity import Sensitivity, episodes_of, remembered
 from edge_agent.site.site import MIN_FLOWS, Schedule, Site
 
@@ -74,6 +74,7 @@ class Engine:
         self.activity = Activity(inventory=site.inventory)
         self._carriers = Carriers()
         self._scorer: Scorer | None = None
+        self._creep: Creep | None = None
         self._clock: float | None = None
         self._early: list[tuple[np.ndarray, np.ndarray]] = []  # flows from before the first fit, and their ages
         self.use(detector, site)
@@ -157,7 +158,7 @@ class Engine:
 
     def _refit(self, refused: Set[int] | None = None) -> Iterator[Judged]:
         """`refused` is the last word on which cases aren't learned."""
-        site, before = self.site, self._baseline
+        site = self.site
         if site.flows < MIN_FLOWS:
             raise UserError(f"calibration needs at least {MIN_FLOWS} flows and got {site.flows}; give it more traffic")
         newest = site.age - quarantine(site.age)
@@ -175,13 +176,13 @@ class Engine:
         learn(site.operations, refused, waiting, newest if self._inside.is_judging else math.inf)
         forget(site)
         since, site.fitted_at, site.heads = site.age - (site.fitted_at or 0.0), site.age, None
-        self._arm(before, since)
+        self._arm(since)
         early, self._early = self._early, []
         if early:
             seen, ages = (joined([*column]) for column in zip(*early, strict=True))
             yield self._judge(seen, ages, iter(()))
 
-    def _arm(self, before: Baseline | None = None, since: float = 0.0) -> None:
+    def _arm(self, since: float = 0.0) -> None:
         """Builds what judges flows until the next refit."""
         site, schedule = self.site, self.policy.schedule
         self._sensitivity = Sensitivity(site.episodes, site.fitted_at or 0.0, self.policy.false_alerts_per_day)
@@ -190,10 +191,11 @@ class Engine:
         if site.fitted_at is None:
             return
         habits = site.habits.all
-        self._scorer = None  # its memory is needed for the next
+        self._scorer = self._creep = None  # their memory is needed for the next, as is the baseline's
+        former, self._baseline = self._baseline and former_highs(habits, self._baseline), None
         self._baseline = baseline = Baseline(habits, site.fitted_at)
-        if before:
-            record_rises(habits, before, baseline, since, site.fitted_at - since - schedule.refine_seconds)
+        if former is not None:
+            record_rises(habits, former, baseline, since, site.fitted_at - since - schedule.refine_seconds)
         if site.heads is None or site.graph_hash != self.detector.graph_hash:
             if site.heads is not None:
                 log.info("The profile was made for another model; refitting its heads.")
@@ -232,7 +234,9 @@ class Engine:
             operations, topics = operations[before:], topics[before:]
             if self.is_watching:
                 judged = self._judge(part, ages, inside)
-                tally(site.habits, part, ages, cases=judged[2])
+                is_own_judge = self.policy.trust == "none"  # in a calibration, a lasting crowd is a habit
+                is_forged = in_floods(judged[2], self.tracker.register.incidents) & is_own_judge
+                tally(site.habits, part, ages, judged[2], is_forged)
                 yield judged
             else:
                 self._track(inside)
@@ -248,7 +252,7 @@ class Engine:
             mark(self.tracker.add(finding))
 
     def _judge(self, seen: np.ndarray, ages: np.ndarray, inside: Iterator[Found]) -> Judged:
-        assert self._baseline and self._scorer
+        assert self._baseline and self._scorer and self._creep
         site, scored = self.site, self._scorer.score(seen)
         is_muted, cases = muted(self.policy.mute, seen["flow"]), np.zeros(len(seen), np.uint64)
         cases[is_muted & (scored.scores > SUSPECT)] = EXCUSED  # not learned, so lifting the rule brings the alert back

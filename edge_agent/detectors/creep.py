@@ -17,15 +17,22 @@ _KINDS = {"hosts_contacted": HOST_SWEEP, "ports_contacted": PORT_SCAN}
 _IS_REACH = np.isin(GROWING, [*_KINDS])  # these explain the others, so they come first
 
 
-def record_rises(habits: np.ndarray, before: Baseline, after: Baseline, seconds: float, settled_by: float) -> None:
+def former_highs(habits: np.ndarray, before: Baseline) -> np.ndarray:
+    """(habits, GROWING), or 0 if it had none. It is all that `record_rises` needs, so the old baseline can go."""
+    highs = before.high[:, COLUMNS]
+    highs[-1] = 0
+    return highs[before.uses_of(habits)]
+
+
+def record_rises(habits: np.ndarray, former: np.ndarray, after: Baseline, seconds: float, settled_by: float) -> None:
     """At a refit, `seconds` after the last. Only a service that a device has used since `settled_by` can creep."""
     rows = np.flatnonzero(after.use_of_habit >= 0)
-    new, old = after.use_of_habit[rows], before.uses_of(habits)[rows]
-    counts = (old >= 0) & (after.use_began[new] <= settled_by)
+    new = after.use_of_habit[rows]
+    counts = former.any(axis=1)[rows] & (after.use_began[new] <= settled_by)
     for place, column in enumerate(COLUMNS):
         risen = np.zeros(len(after.use_began))
         np.maximum.at(risen, new, habits["rise"][:, place][rows] / UNIT)
-        step = (after.high[:, column][new].astype(np.float32) - before.high[:, column][old]) / UNIT
+        step = (after.high[:, column][new].astype(np.float32) - former[:, place][rows]) / UNIT
         rise = risen[new] + np.clip(step, 0, _LARGEST_STEP) * counts - _DRIFT_A_DAY * seconds / 86400
         habits["rise"][rows, place] = np.clip(rise, 0, 30) * UNIT
 

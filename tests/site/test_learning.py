@@ -194,6 +194,6 @@ def test_a_floods_forged_sources_are_soon_forgotten():
     engine, sources = engine_for(), [f"198.18.{n // 250}.{n % 250 + 1}" for n in range(2000)]
     flood = [flows([SETTLED + n / 500], source, "10.0.0.2", 80, **UNANSWERED) for n, source in enumerate(sources)]
     feed(engine, merged(plant(0, SETTLED + HOUR, 60), *flood))
-    assert engine.site.habits.all["from_outside"].sum() == len(sources)
+    assert engine.site.habits.all["from_outside"].sum() < len(sources) / 10
     feed(engine, plant(SETTLED + HOUR, 3 * DAY, 60))
     assert not engine.site.habits.all["from_outside"].any()
