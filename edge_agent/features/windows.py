@@ -72,15 +72,15 @@ class Windower:
         streams = np.where(streams < 0, 0, 1 + streams % (STREAMS - 1)).astype(np.uint16)
         is_active = np.zeros(STREAMS, bool)
         is_active[streams if is_wanted is None else streams[is_wanted]] = True
-        flows = np.flatnonzero(is_active[streams])
-        windows = self._windows(flows, rows[flows], streams[flows], seconds[flows])
-        _remember(np.asfortranarray(rows, np.float32).T, streams, self._history, self._oldest, np.bincount(streams))
+        flows, rows = np.flatnonzero(is_active[streams]), np.ascontiguousarray(rows, np.float32)
+        windows = self._windows(flows, rows, streams[flows], seconds[flows])
+        _remember(rows, streams, self._history, self._oldest, np.bincount(streams))
         return windows
 
     def _windows(self, flows: np.ndarray, rows: np.ndarray, streams: np.ndarray, seconds: np.ndarray) -> Windows:
-        count, past = len(rows), self._steps - 1
+        count, past = len(flows), self._steps - 1
         if not count:
-            return Windows(flows, rows, np.zeros((0, self._steps), np.intp), flows, flows)
+            return Windows(flows, rows[:0], np.zeros((0, self._steps), np.intp), flows, flows)
         order = np.argsort(streams, kind="stable")
         streams, seconds, index = streams[order], seconds[order], np.arange(count)
         starts_stream = np.r_[True, streams[1:] != streams[:-1]]
@@ -93,8 +93,11 @@ class Windower:
         line = np.empty(count + past * len(present), np.intp)
         line[place] = order
         line[(place[starts_stream, None] - np.arange(past, 0, -1)).ravel()] = count + np.arange(past * len(present))
-        history = self._history[present, (self._oldest[present] + np.arange(past)) % max(past, 1)]
-        table = np.concatenate([rows, history.reshape(-1, rows.shape[1])], dtype=np.float32)
+        _, depth, columns = self._history.shape
+        remembered = present.astype(np.intp) * depth + (self._oldest[present] + np.arange(past)) % depth
+        table = np.empty((len(line), columns), np.float32)  # with `clip`, `take` writes straight into it
+        rows.take(flows, axis=0, out=table[:count], mode="clip")
+        self._history.reshape(-1, columns).take(remembered.ravel(), axis=0, out=table[count:], mode="clip")
 
         last, window = place[np.roll(starts_window, -1)], np.cumsum(starts_window) - 1
         window_of, step_of = np.empty(count, np.intp), np.empty(count, np.intp)
@@ -103,14 +106,12 @@ class Windower:
 
 
 @kernel
-def _remember(
-    columns: np.ndarray, streams: np.ndarray, history: np.ndarray, oldest: np.ndarray, left: np.ndarray
-) -> None:
+def _remember(rows: np.ndarray, streams: np.ndarray, history: np.ndarray, oldest: np.ndarray, left: np.ndarray) -> None:
     """`left` counts each stream's flows, of which only the last few are worth copying."""
     for flow in range(len(streams)):
         stream = streams[flow]
         left[stream] -= 1
         if left[stream] < history.shape[1]:
-            for column in range(len(columns)):
-                history[stream, oldest[stream], column] = columns[column, flow]
+            for column in range(rows.shape[1]):
+                history[stream, oldest[stream], column] = rows[flow, column]
             oldest[stream] = (oldest[stream] + 1) % history.shape[1]
