@@ -18,6 +18,7 @@ LIMIT_MB, MOST_GROWTH_MB = 350, 10
 DAY = 86_400
 VICTIM = "192.168.77.10"
 _WRITE_DAY = "import sys; from tests.scenarios import Site; Site('plant', seed=1).write_normal(sys.argv[1])"
+_COMPILE = "from tests.live.simulation import NORMAL, recorded; list(recorded(NORMAL))"
 
 
 def megabytes(field: str) -> float:
@@ -45,6 +46,7 @@ def start_as_agent() -> object:
 @click.option("--rate", default=50_000, show_default=True, help="Of the flood, in flows a second.")
 @click.option("--days", default=30, show_default=True)
 def main(case: str, flows: int, rate: int, days: int) -> None:
+    subprocess.run([sys.executable, "-c", _COMPILE], check=True)  # the compiler's memory isn't the agent's
     _ring = start_as_agent()
     import numpy as np
 

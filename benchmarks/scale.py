@@ -1,9 +1,10 @@
-"""The live agent on large sites: its memory, its longest refit, and the time to save and to load.
+"""The agent on large sites: its memory live, at a restart, in a flood and from a file, and its slowest steps.
 
 Only the interface and the clock are stand-ins. Run on Linux: python -m benchmarks.scale
 """
 
 import multiprocessing
+import struct
 import sys
 import tempfile
 import time
@@ -15,7 +16,7 @@ from unittest import mock
 
 import click
 
-from benchmarks.measure import print_table
+from benchmarks.measure import AGENT, must, print_table, timed
 from benchmarks.memory import LIMIT_MB, megabytes, start_as_agent
 
 if TYPE_CHECKING:
@@ -27,6 +28,7 @@ _PERIOD = 2 * HOUR  # of each habit
 _DEVICES_A_SERVER = 50
 _PORTS = (53, 123, 161, 514, 5683)
 _FIRST_ADDRESS = 10 << 24 | 1
+_FLOOD_FLOWS, _FLOOD_RATE = 1_000_000, 50_000
 _STRIDE = 30  # seconds of traffic at each step of the agent
 
 Figures = dict[str, float]
@@ -61,6 +63,12 @@ def _traffic(devices: int, seconds: float) -> Traffic:
         frames["offset"], frames["size"] = np.arange(len(flow)) * len(template), len(template)
         frames["wire_size"], frames["layer"] = 14 + size, first_layer(1)
         yield data.ravel(), frames
+
+
+def _flood() -> Traffic:
+    from tests.live.simulation import syns
+
+    return syns(_FLOOD_FLOWS, _FLOOD_RATE, "10.0.0.1", port=1883)
 
 
 def _seconds(work: Callable[[], object]) -> float:
@@ -105,14 +113,34 @@ def _watch(folder: Path, devices: int, seconds: float) -> Figures:
     }
 
 
-def _restart(folder: Path, after: float) -> Figures:
+def _restart(folder: Path, devices: int, after: float) -> Figures:
     _ring = start_as_agent()
-    from edge_agent.site.folder import StateFolder
-    from edge_agent.store.store import Store
+    import tests.live.simulation  # noqa: F401 - importing is no part of the time
 
-    starting = _seconds(lambda: _simulation(folder, after))
-    figures = {"Seconds to restart": starting, "MB at the restart's peak": megabytes("VmHWM")}
-    return figures | {"Seconds to load alone": _seconds(Store(StateFolder(folder)).load)}
+    started, sim = time.perf_counter(), _simulation(folder, after)
+    figures = {"Seconds to restart": time.perf_counter() - started, "MB at the restart's peak": megabytes("VmHWM")}
+    sim.run(_PERIOD, _traffic(devices, _PERIOD))
+    sim.link.stride = 1
+    sim.run(_FLOOD_FLOWS / _FLOOD_RATE + 5, _flood())
+    sim.agent.close()
+    return figures | {"MB at the peak of a flood after that": megabytes("VmHWM")}
+
+
+def _from_file(work: Path, devices: int, seconds: float) -> Figures:
+    """The same traffic and then the same flood, through `edge-agent --read`."""
+    import numpy as np
+
+    from tests.live.simulation import START
+
+    with (capture := work / "site.pcap").open("wb") as file:
+        file.write(struct.pack("<I2H4I", 0xA1B2C3D4, 2, 4, 0, 0, 65535, 1))
+        for start, traffic in ((START, _traffic(devices, seconds)), (START + seconds, _flood())):
+            for data, frames in traffic:
+                whole, fraction = np.divmod(start + frames["time"], 1)
+                heads = np.column_stack([whole, fraction * 1e6, frames["size"], frames["wire_size"]]).astype("<u4")
+                file.write(np.hstack([heads.view(np.uint8), data.reshape(len(frames), -1)]).data)
+    run = must(timed(AGENT, "--read", capture, "--state", work / "none", repeats=1, limit=600))
+    return {"MB at the peak from a file, with the flood": run.megabytes * 2**20 / 1e6}
 
 
 def _in_new_process(work: Callable[..., Figures], *arguments: object) -> Figures:
@@ -127,17 +155,19 @@ def main(sizes: tuple[int, ...], hours: int) -> None:
     sites = {}
     with tempfile.TemporaryDirectory() as work:
         _in_new_process(_watch, Path(work, "compiling"), 100, _PERIOD)  # the compiler's memory isn't the agent's
+        _from_file(Path(work), 100, _PERIOD)
         for devices in sizes or (2500, 5000, 10_000):
             folder = Path(work, str(devices))
             sites[devices] = _in_new_process(_watch, folder, devices, hours * HOUR)
-            sites[devices] |= _in_new_process(_restart, folder, hours * HOUR)
+            sites[devices] |= _in_new_process(_restart, folder, devices, hours * HOUR)
+            sites[devices] |= _from_file(Path(work), devices, hours * HOUR)
     rows = [
         [name, *(f"{figures[name]:,.{2 * name.startswith('Seconds')}f}" for figures in sites.values())]
         for name in sites[devices]
     ]
     print_table("Scale", ["Devices", *(f"{devices:,}" for devices in sites)], rows)
     for figures in sites.values():
-        peak = max(figures["MB at the peak"], figures["MB at the restart's peak"])
+        peak = max(value for name, value in figures.items() if "peak" in name)
         if peak >= LIMIT_MB or figures["Seconds for the longest refit"] >= LONGEST_REFIT:
             sys.exit(f"Failed: memory must stay under {LIMIT_MB} MB, and a refit under {LONGEST_REFIT} s.")
 

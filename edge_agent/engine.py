@@ -30,6 +30,7 @@ from edge_agent.inside import Found, Inside
 from edge_agent.inventory.events import device_events
 from edge_agent.inventory.names import learn_names, topics_of
 from edge_agent.inventory.networks import Network
+from edge_agent.pieces import FLOWS_AT_ONCE, count_before
 from edge_agent.protocols.record import NO_OPERATIONS
 from edge_agent.site.examples import draw_windows, fitted_heads
 from edge_agent.site.learning import forget, in_floods, learn, looks_hostile, quarantine, vacancies
@@ -39,7 +40,6 @@ from edge_agent.site.site import MIN_FLOWS, Schedule, Site
 log = logging.getLogger(__name__)
 
 _MOST_LOGGED = 10
-_FLOWS_AT_ONCE = 1 << 14  # bounds the memory of the features
 
 
 @dataclass(frozen=True)
@@ -192,7 +192,7 @@ class Engine:
             return
         habits = site.habits.all
         self._scorer = self._creep = None  # their memory is needed for the next, as is the baseline's
-        former, self._baseline = self._baseline and former_highs(habits, self._baseline), None
+        former, self._baseline = former_highs(habits, self._baseline) if self._baseline else None, None
         self._baseline = baseline = Baseline(habits, site.fitted_at)
         if former is not None:
             record_rises(habits, former, baseline, since, site.fitted_at - since - schedule.refine_seconds)
@@ -217,7 +217,7 @@ class Engine:
     def _judged(self, seen: np.ndarray, operations: np.ndarray, topics: np.ndarray) -> Iterator[Judged]:
         site = self.site
         while len(seen):
-            seconds = seen["flow"]["emitted"][:_FLOWS_AT_ONCE]
+            seconds = seen["flow"]["emitted"][:FLOWS_AT_ONCE]
             ages = site.age + watched(seconds, self._clock)
             count = site.flows_until_fit(ages, self.policy.schedule, self.detector.layout.steps)
             is_due, ages = count <= len(ages), ages[:count]
@@ -225,11 +225,7 @@ class Engine:
                 self._acquainted_at = seconds[np.searchsorted(ages, self.policy.schedule.first_seconds)]
             part, seen = seen[: len(ages)], seen[len(ages) :]
             site.age, site.flows, self._clock = float(ages[-1]), site.flows + len(part), float(seconds[len(ages) - 1])
-            before = (
-                int(np.searchsorted(np.maximum.accumulate(operations["time"]), self._clock))
-                if len(seen) or is_due
-                else len(operations)
-            )
+            before = count_before(operations, self._clock) if len(seen) or is_due else len(operations)
             inside = self._inside.found(operations[:before], topics[:before], self._clock)
             operations, topics = operations[before:], topics[before:]
             if self.is_watching:

@@ -22,7 +22,6 @@ from edge_agent.store.database import DAMAGE, seal, unseal
 ROWS_A_MINUTE = 1000
 MAX_BYTES, MAX_HOURS = 64 << 20, 30 * 24
 MOST_ANSWERED = 5000
-_AT_ONCE = 8192  # flows; bounds the memory of a flood's rows
 
 _ADDRESSES = ("src_hi", "src_lo", "dest_hi", "dest_lo")
 _SUMS = ("flows", "packets", "bytes")
@@ -36,10 +35,8 @@ class History:
 
     def add(self, seen: np.ndarray, cases: np.ndarray) -> None:
         """`seen` holds OBSERVATIONs."""
-        for start in range(0, len(seen), _AT_ONCE):
-            self._add(seen[start : start + _AT_ONCE], cases[start : start + _AT_ONCE])
-
-    def _add(self, seen: np.ndarray, cases: np.ndarray) -> None:
+        if not len(seen):
+            return
         flows, rows = seen["flow"], np.zeros(len(seen), ROW)
         rows["source"], rows["peer"], rows["service"] = seen["src"]["device"], seen["dest"]["device"], seen["service"]
         rows["time"], rows["case"], rows["flows"] = flows["start"], cases, 1

@@ -15,7 +15,7 @@ from edge_agent.compiled import kernel
 from edge_agent.errors import UserError
 from edge_agent.features.catalog import FEATURES
 
-STREAMS = 8192  # more than this share their histories
+STREAMS = 4096  # more than this share their histories
 _NEVER_ZERO = FEATURES.index("baseline_span")
 
 

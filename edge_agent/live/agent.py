@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -30,6 +31,7 @@ from edge_agent.live.shedding import Shedder, connections_in, without_own
 from edge_agent.live.steering import Settings, Steering
 from edge_agent.live.tap import Batch, Tap
 from edge_agent.live.warmup import warm_up
+from edge_agent.pieces import pieces_of
 from edge_agent.site.folder import StateFolder
 from edge_agent.store.codec import Profile
 from edge_agent.store.database import DAMAGE
@@ -147,11 +149,16 @@ class Agent:
             without_own(records, self._own_connections()) for records in (batch.flows, batch.operations)
         )
         self._flows += len(flows)
-        started, fitted_at = time.monotonic(), self.engine.site.fitted_at
-        step = self.engine.step(flows, batch.now, operations, self._shedder.fit)
+        pieces = [*pieces_of(flows, batch.now, operations)]
+        thin, judged = partial(self._shedder.fit, pieces=len(pieces)), 0
+        seconds, fitted_at = 0.0, self.engine.site.fitted_at
+        for piece in pieces:
+            started = time.monotonic()
+            step = self.engine.step(*piece, thin)
+            judged, seconds = judged + len(step.seen), seconds + time.monotonic() - started
+            self._announce(step)
         if self.engine.site.fitted_at == fitted_at:  # a refit says nothing about how fast flows are scored
-            self._shedder.took(len(step.seen), time.monotonic() - started)
-        self._announce(step)
+            self._shedder.took(judged, seconds)
 
     def _announce(self, step: Step) -> None:
         """Stored, then queued, then shown: a kill at any point loses no alert and reuses no sequence number."""

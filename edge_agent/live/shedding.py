@@ -50,14 +50,14 @@ class Shedder:
         self.capacity = 50_000  # flows in one batch; follows the measured speed
         self.skipped = 0
 
-    def fit(self, seen: np.ndarray) -> np.ndarray:
-        """Half the capacity goes to the quietest flows and half to an even sample of the rest.
+    def fit(self, seen: np.ndarray, pieces: int) -> np.ndarray:
+        """Half of a piece's share of the capacity goes to the quietest flows, and half to an even sample of the rest.
 
         So a flood is still reported, and so is a quiet attack under its cover.
         """
-        if len(seen) <= self.capacity:
+        half = max(self.capacity // pieces, _FEWEST // 2) // 2
+        if len(seen) <= 2 * half:
             return seen
-        half = self.capacity // 2
         order = np.argsort(seen["measures"][:, _BUSYNESS].max(axis=1))
         kept = np.concatenate([order[:half], order[np.linspace(half, len(seen) - 1, half).astype(int)]])
         self.skipped += len(seen) - len(kept)

@@ -14,9 +14,9 @@ from edge_agent.incidents.incident import Incident
 from edge_agent.incidents.kinds import DISTRIBUTED_FLOOD
 from edge_agent.incidents.tracker import EXCUSED
 from edge_agent.inventory.records import SILENT
+from edge_agent.pieces import FLOWS_AT_ONCE
 from edge_agent.site.site import Site
 
-_FLOWS_AT_ONCE = 1 << 14
 _LONGEST_QUARANTINE = 86400.0
 
 
@@ -64,8 +64,8 @@ def site_from(normal: np.ndarray, age: float = 0.0) -> Site:
     site = Site(flows=len(normal), is_calibrated=True)
     seen, ages = identified(normal, site), watched(normal["flow"]["emitted"])
     site.age = site.fitted_at = max(age, float(ages[-1]))
-    for start in range(0, len(seen), _FLOWS_AT_ONCE):
-        tally(site.habits, seen[start:][:_FLOWS_AT_ONCE], ages[start:] + site.age - ages[-1])
+    for start in range(0, len(seen), FLOWS_AT_ONCE):
+        tally(site.habits, seen[start:][:FLOWS_AT_ONCE], ages[start:] + site.age - ages[-1])
     learn(site.habits, set(), set(), np.inf)
     site.habits.all["is_pinned"] = True
     return site
