@@ -58,7 +58,7 @@ class Shedder:
         half = max(self.capacity // pieces, _FEWEST // 2) // 2
         if len(seen) <= 2 * half:
             return seen
-        order = np.argsort(seen["measures"][:, _BUSYNESS].max(axis=1))
+        order = np.argsort(seen["measures"][:, _BUSYNESS].sum(axis=1))
         kept = np.concatenate([order[:half], order[np.linspace(half, len(seen) - 1, half).astype(int)]])
         self.skipped += len(seen) - len(kept)
         return seen.take(np.sort(kept))
