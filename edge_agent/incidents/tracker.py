@@ -67,17 +67,16 @@ class Tracker:
             if not _exceeds(finding.size, accepted.behaviours[key].size, _OUTGROWN) or finding.is_probe:
                 accepted.last = finding.time
                 register.link(accepted, finding)
-                return EXCUSED
+                return accepted.id
         if finding.is_one_of_many and finding.kind.rank < HOST_SWEEP.rank and register.is_flooded(finding.time):
             return EXCUSED  # its only strangeness is the crowd that it turned up in
         owner, cause = register.owner(finding), None
         if owner and (owner[0].is_reported or not (cause := register.cause_of(finding))):
             return self._repeat(*owner, finding)
         if cause := cause or register.cause_of(finding):
-            if cause.state == "accepted":
-                return EXCUSED
-            cause.count(finding._replace(strength=0.0, hosts=(), ports=(), is_blatant=False))
-            self._changed.add(cause.id)
+            if cause.state != "accepted":
+                cause.count(finding._replace(strength=0.0, hosts=(), ports=(), is_blatant=False))
+                self._changed.add(cause.id)
             return cause.id
         kin = register.kin(finding)
         if finding.strength <= self.suspect:  # no evidence, so it can only be one more probe among many

@@ -1,8 +1,11 @@
 """A verdict allows what the incident's alerts named, for that device, and nothing else."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 
+from edge_agent.control.habits import link_rows
 from edge_agent.flows.record import joined
 from edge_agent.offline import calibrated
 from tests.traffic import DAY, HOUR, T0, detector, engine_for, feed, flows, opened, plant, scan
@@ -25,18 +28,32 @@ def site():
     return calibrated(detector(), [plant(0, 6 * HOUR)])
 
 
-def after_accepting(site, accepted, *later):
+def having_accepted(site, accepted):
     engine = engine_for(site)
     assert len(opened(feed(engine, plant(0, HOUR, 60), accepted))) == 1
     (incident,) = (each for each in engine.tracker.register if each.is_reported)
     engine.tracker.judge(incident.id, VERDICT, T0 + HOUR)
     engine.tracker.take_alerts()
-    return opened(feed(engine, plant(HOUR, 50 * DAY, 900), *later))
+    return engine
+
+
+def after_accepting(site, accepted, *later):
+    return opened(feed(having_accepted(site, accepted), plant(HOUR, 50 * DAY, 900), *later))
 
 
 def test_what_was_accepted_stays_quiet_for_good(site):
     assert not after_accepting(site, transfer(100), *(transfer(day * DAY) for day in (1, 2, 3, 49)))
     assert not after_accepting(site, audit(100), audit(DAY), audit(49 * DAY))
+
+
+@pytest.mark.parametrize("traffic", [audit, partial(transfer, peer="10.0.0.12")], ids=["scan", "transfer"])
+def test_a_link_stays_accepted_when_its_traffic_returns(site, traffic):
+    engine = having_accepted(site, traffic(100))
+    feed(engine, plant(HOUR, 3 * DAY, 900), traffic(DAY))
+    assert {link["standing"] for link in link_rows(engine.site, engine.tracker.register.incidents)} == {
+        "normal",
+        "accepted",
+    }
 
 
 @pytest.mark.parametrize(
