@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from edge_agent.errors import UserError
+from edge_agent.features.keys import KeySet, numbered
 from edge_agent.features.services import hashed, service_text
 from edge_agent.flows.record import address_text
 from edge_agent.incidents.incident import Incident
@@ -75,15 +76,15 @@ def _described(site: Site, habit: np.void, device: int) -> Row:
 
 def link_rows(site: Site, incidents: Mapping[int, Incident]) -> list[Row]:
     """Between confirmed devices, the busiest first. All else outside the site is one end, "outside"."""
-    habits, confirmed = site.habits.all, site.inventory.confirmed["key"]
-    sources, peers = (np.where(np.isin(habits[end], confirmed), habits[end], 0) for end in ("source", "peer"))
+    habits, confirmed = site.habits.all, KeySet(site.inventory.confirmed["key"])
+    sources, peers = (habits[end] * confirmed.has(habits[end]) for end in ("source", "peer"))
     is_link = ((sources > 0) | habits["from_outside"]) & ((peers > 0) | habits["to_outside"])
     is_link &= (sources != peers) & (habits["peer"] != GROUP)
     sources, peers, services = sources[is_link], peers[is_link], habits["service"][is_link]
     standings, flows = _standings(habits, incidents.values())[is_link], _flows(habits)[is_link]
-    _, links = np.unique(hashed(hashed(sources, sources), peers), return_inverse=True)
+    links = numbered(hashed(hashed(sources, sources), peers))
     order, totals = np.lexsort((-flows, links)), np.bincount(links, flows)
-    bounds, rows = np.searchsorted(links[order], np.arange(len(totals) + 1)), []
+    bounds, rows = np.r_[0, np.cumsum(np.bincount(links))], []
     for link in np.argsort(-totals)[:MOST_LINKS]:
         members = order[bounds[link] : bounds[link + 1]]
         source, peer = (f"{end[members[0]]:016x}" if end[members[0]] else "outside" for end in (sources, peers))
@@ -100,7 +101,7 @@ def _flows(habits: np.ndarray) -> np.ndarray:
 
 
 def _standings(habits: np.ndarray, incidents: Iterable[Incident]) -> np.ndarray:
-    standings = np.where(habits["count"] > 0, _STANDINGS.index("normal"), _STANDINGS.index("new"))
+    standings = np.where(habits["count"] > 0, _STANDINGS.index("normal"), _STANDINGS.index("new")).astype(np.int8)
     cases: dict[str, list[int]] = {"accepted": [], "reported": []}
     for incident in incidents:
         cases["accepted" if incident.state == "accepted" else "reported"].append(incident.id)
