@@ -9,6 +9,15 @@ for threads in ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"):  # the workers are p
 _MAY_SKIP = ("no research data", "GPU", "no IPv6")
 
 
+def pytest_configure(config):
+    config.addinivalue_line("markers", "lengthy: takes most of a minute, so it is started first")
+
+
+def pytest_collection_modifyitems(items):
+    """The longest first. Workers share out the last tests, and a long one there would leave the others idle."""
+    items.sort(key=lambda item: [item.get_closest_marker(name) is None for name in ("lengthy", "live")])
+
+
 @pytest.fixture(autouse=True)
 def _usual_log_levels():
     """Commands that run in-process quieten some loggers."""

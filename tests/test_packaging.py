@@ -26,6 +26,7 @@ def test_imports_run_one_way(package):
     assert "numpy" in imported and not imported & FORBIDDEN[package]
 
 
+@pytest.mark.lengthy
 def test_a_wheel_runs_the_demo_in_a_new_environment_without_torch(tmp_path):
     def run(*command):
         return subprocess.run(command, cwd=tmp_path, check=True, stdout=subprocess.PIPE, text=True).stdout

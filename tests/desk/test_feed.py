@@ -4,7 +4,6 @@ import contextlib
 import json
 import re
 import sqlite3
-import threading
 
 import pytest
 
@@ -18,6 +17,7 @@ from tests.broker import Mosquitto, wait_for
 from tests.commands.cli import edge, error_of, events_in
 from tests.delivery.examples import STATUS, alert
 from tests.desk.rig import running
+from tests.threads import in_thread
 
 pytestmark = pytest.mark.broker
 
@@ -26,17 +26,6 @@ def publish(broker, leaf, *events, retain=False):
     with contextlib.closing(Login(Broker.parse(broker.url), "sensor").connect()) as connection:
         for event in events:
             connection.publish(f"cda-adn/gw/{leaf}", json.dumps(event).encode(), retain=retain)
-
-
-@contextlib.contextmanager
-def in_thread(job):
-    thread = threading.Thread(target=job, args=(stop := threading.Event(),))
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
 
 
 def test_a_kill_of_the_desk_and_a_restart_of_the_broker_lose_nothing(tmp_path):

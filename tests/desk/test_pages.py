@@ -1,5 +1,4 @@
 import re
-import threading
 
 import pytest
 
@@ -12,6 +11,7 @@ from edge_agent.views.html import epoch
 from tests.broker import wait_for
 from tests.delivery.examples import DEVICE, HEALTH, STATUS, alert
 from tests.desk.rig import Rig
+from tests.threads import in_thread
 
 HOSTILE = "</title>\"'><script>x</script>\u202e{{ 7 * 7 }}"
 PAGES = ("/", "/incidents", "/incidents/gw/a1", "/sensors/gw", "/sensors/gw/devices", "/sensors/gw/device?id=d1")
@@ -37,13 +37,10 @@ class Scripted:
 
 @pytest.fixture
 def keyed(tmp_path):
-    rig, stop = Rig(tmp_path, Scripted()), threading.Event()
+    rig = Rig(tmp_path, Scripted())
     rig.publish("status", STATUS)
-    worker = threading.Thread(target=rig.desk.questions.work, args=(stop,))
-    worker.start()
-    yield rig
-    stop.set()
-    worker.join()
+    with in_thread(rig.desk.questions.work):
+        yield rig
 
 
 def test_filters_order_and_paging(rig):

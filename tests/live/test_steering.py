@@ -1,9 +1,8 @@
 """The operator's commands on a live agent: at its state folder, and through Mosquitto."""
 
 import json
-import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack
 from dataclasses import replace
 
 import numpy as np
@@ -27,6 +26,7 @@ from tests.control.stand_in import obedient_sensor
 from tests.evidence.test_pcaps import frames_in
 from tests.live.simulation import Link, Simulation, recorded
 from tests.live.test_agent import BROKER, CAMERA, METER, PLC, restarted, scan
+from tests.threads import in_thread
 
 
 def run(*arguments):
@@ -106,21 +106,12 @@ def test_a_reload_takes_up_what_it_can_and_a_bad_one_changes_nothing(state):
     assert subjects(sim.events) == [CAMERA] and sim.agent.engine.threshold > threshold
 
 
-@contextmanager
 def turning(sim):
-    stop = threading.Event()
-
-    def turn():
+    def turn(stop):
         while not stop.wait(0.02):
             sim.turn()
 
-    thread = threading.Thread(target=turn)
-    thread.start()
-    try:
-        yield
-    finally:
-        stop.set()
-        thread.join()
+    return in_thread(turn)
 
 
 def test_the_same_commands_work_through_the_broker_while_a_key_is_pinned(state, tmp_path):

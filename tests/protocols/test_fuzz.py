@@ -1,26 +1,14 @@
-import json
-import os
-import subprocess
-import sys
-from pathlib import Path
+import pytest
 
 from edge_agent.protocols.record import PROTOCOLS
+from tests.bounds import IS_LONG, run_checked
 from tests.shared_data import DATA
 
-PACKETS = 10_000_000 if os.environ.get("CDA_ADN_LONG_FUZZ") else 300_000
+PACKETS = 10_000_000 if IS_LONG else 300_000
 
 
+@pytest.mark.lengthy
 def test_mutated_messages_under_bounds_checking():
-    run = subprocess.run(
-        [sys.executable, "-m", "tests.protocols.fuzz", str(PACKETS), *sorted(DATA.glob("protocols/*/*.pcap*"))],
-        cwd=Path(__file__).parents[2],
-        env=os.environ | {"NUMBA_BOUNDSCHECK": "1"},
-        capture_output=True,
-        text=True,
-        timeout=1800,
-    )
-    assert run.returncode == 0, run.stderr
-    print(run.stdout)
-    result = json.loads(run.stdout)
-    assert result["checked"] and result["packets"] >= PACKETS
+    result = run_checked("tests.protocols.fuzz", PACKETS, *sorted(DATA.glob("protocols/*/*.pcap*")))
+    assert result["packets"] >= PACKETS
     assert set(result["protocols"]) == set(PROTOCOLS[1:])
