@@ -9,10 +9,11 @@ import numpy as np
 
 from edge_agent.capture.octets import le64, u8
 from edge_agent.compiled import inlined, mix, signed
-from edge_agent.flows.record import ARP, SYN, TCP
+from edge_agent.flows.record import ARP, PACKET, SYN, TCP
 from edge_agent.flows.table import are_other_vlans
 
 SLOTS = 4096
+_KEPT = 4 * SLOTS  # by then, a sighting has nearly always lost its slot
 MIRROR_SECONDS = 0.005  # far under any retransmission timer
 RELAY_SECONDS = 0.1  # a router may have to ask for the next hop's address first
 MAX_SIGHTINGS = 4  # of one packet from one sender, as on two switches that each mirror both directions
@@ -21,7 +22,8 @@ _COMPARED_BYTES = 40  # of an IP packet's body. The checksum among them stands f
 _SYN_BYTES = 16  # routers lower the segment size in a SYN's options, which changes its checksum too
 _ODD = np.uint64(0x9E3779B97F4A7C15)
 
-SIGHTING = np.dtype(
+CANDIDATE = np.dtype([("packet", PACKET), ("digest", "u8"), ("interface", "u2"), ("hops", "u1")], align=True)
+_SIGHTING = np.dtype(
     [
         ("digest", "u8"),
         ("time", "f8"),
@@ -35,17 +37,23 @@ SIGHTING = np.dtype(
     ],
     align=True,
 )
+# Sightings are written in turn, and found through marks: part of a digest, and a place. Only the marks are reached at
+# random, and they are few enough to stay in the processor's cache.
+_MARK = np.dtype([("tag", "u2"), ("place", "u2")])
+SIGHTINGS = np.dtype([("marks", _MARK, SLOTS), ("firsts", _SIGHTING, _KEPT), ("count", "u8")], align=True)
 
 
 @inlined
-def times_to_count(frame: np.ndarray, interface: int, packet: np.void, walk: np.void, sightings: np.ndarray) -> int:
+def times_to_count(candidate: np.void, sightings: np.void) -> int:
     """1 for a new packet and 0 for a copy. The packet that shows a run to be a flood also counts for those before."""
-    digest = _digest(frame, packet, walk)
-    first = sightings[digest % np.uint64(SLOTS)]
-    if first["digest"] == digest:
+    packet, digest = candidate["packet"], candidate["digest"]
+    hops, interface = candidate["hops"], candidate["interface"]
+    mark, tag = sightings["marks"][digest % np.uint64(SLOTS)], np.uint16(digest >> np.uint64(48))
+    first = sightings["firsts"][mark["place"]]
+    if mark["tag"] == tag and first["digest"] == digest:
         gap = abs(packet["time"] - first["time"])
         is_same_sender = packet["src_mac"] == first["src_mac"] and not are_other_vlans(packet["vlan"], first["vlan"])
-        is_routed = walk["hops"] != first["hops"] or packet["src_mac"] == first["dest_mac"] != first["src_mac"]
+        is_routed = hops != first["hops"] or packet["src_mac"] == first["dest_mac"] != first["src_mac"]
         if is_routed or (is_same_sender and interface != first["interface"]):
             if gap <= RELAY_SECONDS:
                 first["relayed"] += 1
@@ -54,14 +62,16 @@ def times_to_count(frame: np.ndarray, interface: int, packet: np.void, walk: np.
             first["time"] = packet["time"]
             first["repeats"] += 1
             return 0 if first["repeats"] < MAX_SIGHTINGS else MAX_SIGHTINGS if first["repeats"] == MAX_SIGHTINGS else 1
+    place = sightings["count"] = (sightings["count"] + np.uint64(1)) % np.uint64(_KEPT)
+    mark["tag"], mark["place"], first = tag, place, sightings["firsts"][place]
     first["digest"], first["time"], first["repeats"], first["relayed"] = digest, packet["time"], 0, 0
     first["src_mac"], first["dest_mac"], first["vlan"] = packet["src_mac"], packet["dest_mac"], packet["vlan"]
-    first["interface"], first["hops"] = interface, walk["hops"]
+    first["interface"], first["hops"] = interface, hops
     return 1
 
 
 @inlined
-def _digest(frame: np.ndarray, packet: np.void, walk: np.void) -> np.uint64:
+def digest_of(frame: np.ndarray, packet: np.void, walk: np.void) -> np.uint64:
     """A hash of what neither a switch nor a router changes."""
     at, end = walk["body"], min(walk["end"], len(frame))
     digest = np.uint64(walk["fragment"] << 16 | walk["piece"])

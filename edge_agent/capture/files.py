@@ -1,7 +1,6 @@
 """Captures and Zeek logs, one or many, as one stream of frames or of flow records in time order."""
 
 import logging
-from collections import deque
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
@@ -13,6 +12,7 @@ from edge_agent.capture.merge import NO_DATA, Batch, Stream, merged
 from edge_agent.errors import UserError
 from edge_agent.flows.record import FLOW, joined
 from edge_agent.flows.table import FlowTable
+from edge_agent.protocols.backlog import Backlog
 from edge_agent.protocols.record import NO_OPERATIONS
 
 log = logging.getLogger(__name__)
@@ -38,11 +38,11 @@ class Traffic(NamedTuple):
 
 def stream_traffic(paths: Paths) -> Iterator[Traffic]:
     """Of files and folders, or of standard input for "-". Zeek's logs have no operations."""
-    waiting: deque[np.ndarray] = deque()
+    waiting = Backlog(BATCH_OPERATIONS)
     for flows in _flows(Inputs(paths), waiting):
-        yield Traffic(flows, _taken(waiting, flows["emitted"][-1]))
+        yield Traffic(flows, waiting.take(flows["emitted"][-1]))
     if waiting:
-        yield Traffic(np.zeros(0, FLOW), _taken(waiting, np.inf))
+        yield Traffic(np.zeros(0, FLOW), waiting.take(np.inf))
 
 
 def stream_flows(paths: Paths) -> Iterator[np.ndarray]:
@@ -50,27 +50,16 @@ def stream_flows(paths: Paths) -> Iterator[np.ndarray]:
     return _flows(Inputs(paths), None)
 
 
-def _flows(inputs: Inputs, operations: deque[np.ndarray] | None) -> Iterator[np.ndarray]:
+def _flows(inputs: Inputs, operations: Backlog | None) -> Iterator[np.ndarray]:
     def is_due(count: int) -> bool:
         is_live = inputs.is_piped and count > 0
-        return is_live or count >= BATCH_FLOWS or sum(map(len, operations or ())) >= BATCH_OPERATIONS
+        return is_live or count >= BATCH_FLOWS or len(operations or ()) >= BATCH_OPERATIONS
 
     streams = list(inputs.logs)
     if inputs.captures:
         streams.append(Stream(-np.inf, lambda: ((NO_DATA, flows) for flows in _capture_records(inputs, operations))))
     yield from _in_whole_seconds((flows for _, flows in merged(streams, "emitted")), is_due)
     inputs.raise_errors()
-
-
-def _taken(waiting: deque[np.ndarray], until: float) -> np.ndarray:
-    """Those before a time, and as many more as keep a capture whose clock stands still from piling them up."""
-    parts = [NO_OPERATIONS]
-    while waiting and (waiting[0]["time"][-1] < until or sum(map(len, waiting)) > 8 * BATCH_OPERATIONS):
-        parts.append(waiting.popleft())
-    if waiting and (count := int(np.argmax(waiting[0]["time"] >= until))):
-        parts.append(waiting[0][:count])
-        waiting[0] = waiting[0][count:]
-    return joined(parts)
 
 
 def read_flows(paths: Paths) -> np.ndarray:
@@ -83,7 +72,7 @@ def _frames(inputs: Inputs) -> Iterator[Batch]:
             yield data, frames[start : start + BATCH]
 
 
-def _capture_records(inputs: Inputs, operations: deque[np.ndarray] | None) -> Iterator[np.ndarray]:
+def _capture_records(inputs: Inputs, operations: Backlog | None) -> Iterator[np.ndarray]:
     """One decoder and one table serve all captures, so a conversation may span them."""
     decoder, table = Decoder(), FlowTable()
     if operations is not None:
@@ -92,8 +81,8 @@ def _capture_records(inputs: Inputs, operations: deque[np.ndarray] | None) -> It
         dissector = Dissector()
     for data, frames in _frames(inputs):
         packets = decoder.decode(data, frames)
-        if operations is not None and len(found := dissector.parse(data, packets)):
-            operations.append(found)
+        if operations is not None:
+            operations.add(dissector.parse_in_place(data, packets))
         yield from table.add(packets)
     yield from table.flush()
     _report_unread(decoder, inputs)

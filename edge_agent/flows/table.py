@@ -18,6 +18,7 @@ from edge_agent.compiled import inlined, kernel, mix, signed
 from edge_agent.flows.community_id import is_one_way
 from edge_agent.flows.direction import began_with_server, is_answer
 from edge_agent.flows.record import ACK, ARP, ARP_REQUEST, FIN, FLOW, PACKET, RST, SYN, TCP, UDP, joined
+from edge_agent.processor import AHEAD, aligned_zeros, copy_record, local_record, prefetch
 
 CAPACITY = 1 << 18
 IDLE_TIMEOUT = 2.0  # short, so that scans and floods show within seconds
@@ -36,12 +37,13 @@ _STATE = np.dtype(
     [("next_sweep", "f8")] + [(name, "i8") for name in ("sweeps", "active", "swept", "kept", "written", "evicted")]
 )
 _NO_PACKETS = np.zeros(0, PACKET)
+_new_ahead = local_record(np.dtype([("places", [("digest", "u8"), ("slot", "u8")], AHEAD)]))
 
 
 class FlowTable:
     def __init__(self, capacity: int = CAPACITY) -> None:
         """`capacity` is a power of two, 8 or more."""
-        self._ways = np.zeros(capacity, _WAY)
+        self._ways = aligned_zeros(capacity, _WAY)
         self._entries = np.zeros(capacity, FLOW)
         self._crossings = np.zeros(capacity, np.uint16)  # see _crosses_router
         self._active = np.zeros(capacity, np.int32)
@@ -88,10 +90,10 @@ def _count(
     out: np.ndarray,
 ) -> int:
     """Returns the packet to resume from once `out` has been emptied, or -1 when all is done."""
-    state = states[0]
+    state, ahead = states[0], _new_ahead()["places"]
     state["written"] = 0
     for index in range(first, len(packets) + 1):
-        time = packets[index]["time"] if index < len(packets) else now
+        time = packets[np.uint64(index)]["time"] if index < len(packets) else now
         while time >= state["next_sweep"] or time < state["next_sweep"] - CLOCK_JUMP:
             if state["active"] == 0:
                 state["next_sweep"] = np.floor(time) + 1
@@ -100,8 +102,26 @@ def _count(
         if index < len(packets):
             if state["written"] == len(out):
                 return index
-            _add(packets[index], ways, entries, crossings, active, state, out)
+            place = (index - first) % AHEAD
+            if place == 0:
+                _look_ahead(packets[index : index + AHEAD], ahead, ways, entries)
+            _add(packets[np.uint64(index)], ahead[place], ways, entries, crossings, active, state, out)
     return -1
+
+
+@inlined
+def _look_ahead(packets: np.ndarray, ahead: np.ndarray, ways: np.ndarray, entries: np.ndarray) -> None:
+    """Notes each packet's digest, and the slot that its conversation is likely to be in."""
+    for index in range(len(packets)):
+        digest = ahead[index]["digest"] = conversation_hash(packets[index])
+        prefetch(ways, _set_of(digest, ways)[0])
+    for index in range(len(packets)):
+        first, tag = _set_of(ahead[index]["digest"], ways)
+        slot = first
+        for way in range(_WAYS - 1, -1, -1):
+            slot = first + way if ways[np.uint64(first + way)]["tag"] == tag else slot
+        ahead[index]["slot"] = slot
+        prefetch(entries, slot)
 
 
 @inlined
@@ -110,9 +130,10 @@ def _sweep(ways: np.ndarray, entries: np.ndarray, active: np.ndarray, state: np.
         if state["written"] == len(out):
             return False
         slot = active[state["swept"]]
+        prefetch(entries, active[min(state["swept"] + AHEAD // 2, len(active) - 1)])
         state["swept"] += 1
         if _is_due(entries[slot], state["next_sweep"]):
-            _write(entries, slot, state, out)
+            _write(entries[slot], state, out)
             ways[slot]["rank"] = state["sweeps"] % _ACTIVE
         else:
             active[state["kept"]] = slot
@@ -138,12 +159,11 @@ def _is_due(flow: np.void, now: float) -> bool:
 
 
 @inlined
-def _write(entries: np.ndarray, slot: int, state: np.void, out: np.ndarray) -> None:
-    flow = entries[slot]
+def _write(flow: np.void, state: np.void, out: np.ndarray) -> None:
     if flow["proto"] == TCP and not flow["continued"] and began_with_server(flow):
         _turn_around(flow)
     flow["emitted"] = state["next_sweep"]
-    out[state["written"]] = flow
+    copy_record(out[state["written"]], flow)
     state["written"] += 1
     flow["continued"] = True
     _clear_counts(flow)
@@ -228,10 +248,17 @@ def are_other_vlans(one: int, other: int) -> bool:
 
 
 @inlined
-def _find(packet: np.void, digest: np.uint64, ways: np.ndarray, entries: np.ndarray) -> tuple[int, int, np.uint32]:
+def _set_of(digest: np.uint64, ways: np.ndarray) -> tuple[int, np.uint32]:
+    """A conversation's first way, and its tag."""
+    return signed(digest & np.uint64(len(ways) - _WAYS)), np.uint32(np.uint32(digest >> np.uint64(32)) | np.uint32(1))
+
+
+@inlined
+def _find(
+    packet: np.void, digest: np.uint64, ways: np.ndarray, entries: np.ndarray
+) -> tuple[np.uint64, int, np.uint32]:
     """The slot of the packet's conversation or else the one to replace, the packet's side in it, and its tag."""
-    tag = np.uint32(digest >> np.uint64(32)) | np.uint32(1)
-    first = signed(digest & np.uint64(len(ways) - _WAYS))
+    first, tag = _set_of(digest, ways)
     slot, side = first, 0
     for way in range(first, first + _WAYS):
         if ways[way]["tag"] == tag:
@@ -244,7 +271,7 @@ def _find(packet: np.void, digest: np.uint64, ways: np.ndarray, entries: np.ndar
                 slot = way
                 if ways[way]["tag"] == 0:
                     break
-    return slot, side, tag
+    return np.uint64(slot), side, tag
 
 
 @inlined
@@ -260,6 +287,7 @@ def _crosses_router(flow: np.void, packet: np.void, side: int, crossing: np.ndar
 @inlined
 def _add(
     packet: np.void,
+    expected: np.void,
     ways: np.ndarray,
     entries: np.ndarray,
     crossings: np.ndarray,
@@ -267,8 +295,11 @@ def _add(
     state: np.void,
     out: np.ndarray,
 ) -> None:
-    digest = conversation_hash(packet)
-    slot, side, tag = _find(packet, digest, ways, entries)
+    digest, slot = expected["digest"], expected["slot"]
+    tag = _set_of(digest, ways)[1]
+    side = _side(entries[slot], packet) if ways[slot]["tag"] == tag else 0
+    if side == 0:
+        slot, side, tag = _find(packet, digest, ways, entries)
     if side and are_other_vlans(entries[slot]["vlan"], packet["vlan"]):
         # Its twins go to sets of their own, or a few cloned machine cells would fill this one.
         twin = _find(packet, mix(digest, packet["vlan"]), ways, entries)
@@ -278,7 +309,7 @@ def _add(
     if side == 0 or _starts_anew(flow, packet, side):
         if is_active:
             state["evicted"] += side == 0
-            _write(entries, slot, state, out)
+            _write(entries[slot], state, out)
         side = _open(flow, packet, side == 0 and state["sweeps"] < IDLE_TIMEOUT)
     if not is_active:
         active[state["active"]] = slot

@@ -6,6 +6,7 @@ from edge_agent.compiled import inlined, kernel, mix, signed
 from edge_agent.habits import rhythm
 from edge_agent.habits.table import HABIT_FIELDS, UNIT, Habits
 from edge_agent.inventory.identity import Tables, ends_of
+from edge_agent.processor import AHEAD, copy_record, local_record, prefetch
 from edge_agent.protocols import record as r
 from edge_agent.rows import Rows, Table, find, place
 
@@ -34,6 +35,12 @@ OPERATION_HABIT = np.dtype(
     align=True,
 )
 _SPEAKER = np.dtype([("key", "u8"), ("heard", "f8"), ("named_at", "f8"), ("new_names", "f8")])
+# Where the operations that are alike are tallied: rows of two speakers, and of a habit or -1. It holds for one call.
+_ROUTE = np.dtype(
+    [("likeness", "u8"), ("source", "i4"), ("peer", "i4"), ("row", "i4"), ("is_by_name", "?")], align=True
+)
+_ROUTES = 1 << 15
+_new_ahead = local_record(np.dtype([("likenesses", "u8", AHEAD)]))
 
 NEW, EXTRA, MISSING, STOPPED, REFUSED = range(5)
 # `index` is the operation's, or -1. `new_names` counts the domains that the source has lately asked for the first time.
@@ -46,6 +53,7 @@ class OperationHabits(Habits):
         super().__init__(OPERATION_HABIT, limit)
         self._speakers = Rows(_SPEAKER, 4 * AT_ONCE)
         self._picks, self._roll_call = np.zeros(2 * AT_ONCE, PICK), np.zeros(1)
+        self._routes, self._calls = np.zeros(_ROUTES, _ROUTE), 0
 
     def tally(
         self,
@@ -60,7 +68,8 @@ class OperationHabits(Habits):
         self.make_room(len(operations))
         if self._speakers.room < 2 * len(operations):
             self._speakers.fill([])
-        own = self.table, self._speakers.table, self._roll_call, self._picks
+        self._calls += 1
+        own = self.table, self._speakers.table, self._routes, self._calls, self._roll_call, self._picks
         return self._picks[: _tally(operations, topics, tables, home, offset, settled, *own)].copy()
 
 
@@ -100,37 +109,31 @@ def _tally(
     settled: float,
     habits: Table,
     speakers: Table,
+    routes: np.ndarray,
+    call: int,
     roll_call: np.ndarray,
     picks: np.ndarray,
 ) -> int:
-    count = signed(0)
+    count, ahead = signed(0), _new_ahead()["likenesses"]
     for index in range(len(operations)):
+        if index % AHEAD == 0:
+            _look_ahead(operations[index : index + AHEAD], topics[index:], call, ahead, routes, habits[0])
         operation, time = operations[index], operations[index]["time"]
         if abs(time - roll_call[0]) >= _ROLL_CALL_SECONDS:
             roll_call[0] = time
             count = _call_roll(time, settled, habits, speakers, picks[: count + (len(picks) - count) // 64], count)
         if operation["kind"] > r.REFUSAL or operation["from_server"]:
             continue
-        source, peer, is_outbound = ends_of(operation, tables, home)
-        speaker = speakers[0][place(speakers, source)]
-        speaker["heard"] = speakers[0][place(speakers, ~peer)]["heard"] = time
-        if not _is_tallied(operation):
+        likeness = ahead[index % AHEAD]
+        route = routes[likeness % np.uint64(_ROUTES)]
+        if route["likeness"] != likeness:
+            route["likeness"] = likeness
+            _find_route(route, operation, topics[index], tables, home, offset, habits, speakers)
+        speaker, row = speakers[0][route["source"]], route["row"]
+        speaker["heard"] = speakers[0][route["peer"]]["heard"] = time
+        if row < 0:
             continue
-        is_by_name = operation["kind"] == r.REQUEST and is_named(operation["protocol"])
-        is_by_name &= is_outbound or operation["protocol"] == r.DNS
-        topic = topics[index] if is_by_name or not is_named(operation["protocol"]) else np.uint64(0)
-        row = place(habits, _key(operation, source, topic if is_by_name else peer, topic))
         habit = habits[0][row]
-        if habit["source"] == 0:
-            habit["source"], habit["peer"], habit["topic"] = source, topic if is_by_name else peer, topic
-            habit["first"], habit["is_outbound"] = time + offset, is_outbound or is_by_name
-            habit["service"] = signed(operation["proto"]) << 17 | signed(operation["dest_port"])
-            habit["example"] = operation
-            if is_by_name:
-                speaker["new_names"] = (
-                    speaker["new_names"] * np.exp(-abs(time - speaker["named_at"]) / _NAME_SECONDS) + 1
-                )
-                speaker["named_at"] = time
         what = _take(habit, operation, time)
         habit["last"] = time + offset
         if what >= 0 and np.floor(time) != habit["picked_at"] and count < len(picks):
@@ -138,9 +141,64 @@ def _tally(
             pick["time"], pick["index"], pick["row"], pick["what"] = time, index, row, what
             pick["level"], pick["new_names"] = habit["level"], speaker["new_names"]
             if what == NEW:
-                pick["level"] = habit["visits"] if is_by_name else habit["recent_count"]
+                pick["level"] = habit["visits"] if route["is_by_name"] else habit["recent_count"]
             count += 1
     return count
+
+
+@inlined
+def _look_ahead(
+    operations: np.ndarray, topics: np.ndarray, call: int, ahead: np.ndarray, routes: np.ndarray, habits: np.ndarray
+) -> None:
+    for index in range(len(operations)):
+        ahead[index] = _likeness(operations[index], topics[index], call)
+        prefetch(routes, ahead[index] % np.uint64(_ROUTES))
+    for index in range(len(operations)):
+        row = routes[ahead[index] % np.uint64(_ROUTES)]["row"]
+        prefetch(habits["count"], row)
+        prefetch(habits["heard"], row)
+        prefetch(habits["level"], row)
+
+
+@inlined
+def _likeness(operation: np.void, topic: np.uint64, call: int) -> np.uint64:
+    """A hash of all that its route depends on. Most operations repeat a recent one, which spares six look-ups."""
+    source = mix(mix(operation["src_hi"], operation["src_lo"]), operation["src_mac"])
+    peer = mix(mix(operation["dest_hi"], operation["dest_lo"]), operation["dest_mac"])
+    manner = signed(operation["vlan"]) << 16 | signed(operation["kind"]) << 8 | signed(operation["effect"])
+    return _key(operation, mix(source, call << 32 | manner), peer, topic)
+
+
+@inlined
+def _find_route(
+    route: np.void,
+    operation: np.void,
+    topic: np.uint64,
+    tables: Tables,
+    home: np.ndarray,
+    offset: float,
+    habits: Table,
+    speakers: Table,
+) -> None:
+    """Adds the speakers and the habit, if they are new."""
+    source, peer, is_outbound = ends_of(operation, tables, home)
+    route["source"], route["peer"], route["row"] = place(speakers, source), place(speakers, ~peer), -1
+    if not _is_tallied(operation):
+        return
+    is_by_name = operation["kind"] == r.REQUEST and is_named(operation["protocol"])
+    is_by_name &= is_outbound or operation["protocol"] == r.DNS
+    topic = topic if is_by_name or not is_named(operation["protocol"]) else np.uint64(0)
+    route["row"] = place(habits, _key(operation, source, topic if is_by_name else peer, topic))
+    route["is_by_name"] = is_by_name
+    habit, speaker, time = habits[0][route["row"]], speakers[0][route["source"]], operation["time"]
+    if habit["source"] == 0:
+        habit["source"], habit["peer"], habit["topic"] = source, topic if is_by_name else peer, topic
+        habit["first"], habit["is_outbound"] = time + offset, is_outbound or is_by_name
+        habit["service"] = signed(operation["proto"]) << 17 | signed(operation["dest_port"])
+        copy_record(habit["example"], operation)
+        if is_by_name:
+            speaker["new_names"] = speaker["new_names"] * np.exp(-abs(time - speaker["named_at"]) / _NAME_SECONDS) + 1
+            speaker["named_at"] = time
 
 
 @inlined

@@ -1,11 +1,16 @@
 """What addresses and cards are called. Names come from the network, so they are hostile text."""
 
+import re
+from collections import defaultdict
 from functools import cache, lru_cache
 from hashlib import blake2b
+from pathlib import Path
 from typing import Any
 
 import numpy as np
+from publicsuffixlist import PSLFILE, PublicSuffixList
 
+from edge_agent.compiled import kernel
 from edge_agent.features.services import hashed
 from edge_agent.flows.record import mac_text
 from edge_agent.protocols import record as r
@@ -17,10 +22,18 @@ _HOST_NAMES = np.isin(np.arange(256), (r.DNS, r.TLS, r.HTTP))
 
 
 @cache
-def _suffixes() -> Any:
-    from publicsuffixlist import PublicSuffixList
+def _rules() -> dict[str, list[str]]:
+    """The public suffix list's, by their last label."""
+    rules = defaultdict(list)
+    for rule in re.findall(r"\n([^/\s]\S*)", Path(PSLFILE).read_text(encoding="utf-8")):
+        rules[rule.rpartition(".")[2]].append(rule)
+    return dict(rules)
 
-    return PublicSuffixList(accept_encoded_idn=False)  # encoding them all takes longer than the rest of a start
+
+@lru_cache(1 << 11)
+def _suffixes(last_label: str) -> PublicSuffixList:
+    """Parsing the whole list would take a tenth of a start, and encoding its foreign names longer still."""
+    return PublicSuffixList(_rules().get(last_label, []), accept_encoded_idn=False)
 
 
 @lru_cache(1 << 14)
@@ -29,7 +42,7 @@ def domain_of(text: bytes) -> str:
     host = text.decode(errors="replace").partition("/")[0].partition(":")[0]
     if host.endswith((".arpa", ".local")) or host.rpartition(".")[2].isdigit():
         return ""
-    return _suffixes().privatesuffix(host) or ""
+    return _suffixes(host.removesuffix(".").rpartition(".")[2].lower()).privatesuffix(host) or ""
 
 
 def _domain_id(text: bytes) -> int:
@@ -39,11 +52,32 @@ def _domain_id(text: bytes) -> int:
 
 def topics_of(operations: np.ndarray) -> np.ndarray:
     """A hash of each one's text, or where that is a host's name, the id of its registered domain or 0."""
-    topics = operations["text_hash"].copy()
-    rows = np.flatnonzero(_HOST_NAMES[operations["protocol"]])
+    topics, rows = np.empty(len(operations), np.uint64), np.empty(len(operations), np.int64)
+    rows = rows[: _find_hosts(operations, topics, rows)]
     _, first, members = np.unique(topics[rows], return_index=True, return_inverse=True)
     topics[rows] = np.array([*map(_domain_id, operations["text"][rows[first]].tolist())], np.uint64)[members]
     return topics
+
+
+@kernel
+def _find_hosts(operations: np.ndarray, hashes: np.ndarray, rows: np.ndarray) -> int:
+    """Each pass over records this large is a trip to memory, and NumPy would make several."""
+    count = 0
+    for row in range(len(operations)):
+        hashes[row] = operations[row]["text_hash"]
+        if _HOST_NAMES[operations[row]["protocol"]]:
+            rows[count], count = row, count + 1
+    return count
+
+
+@kernel
+def _find_namings(operations: np.ndarray, topics: np.ndarray, rows: np.ndarray) -> int:
+    count = 0
+    for row in range(len(operations)):
+        kind = operations[row]["kind"]
+        if kind > r.REFUSAL or (operations[row]["protocol"] == r.TLS and kind == r.REQUEST and topics[row]):
+            rows[count], count = row, count + 1
+    return count
 
 
 def card_key(mac: Any) -> np.ndarray:
@@ -52,10 +86,8 @@ def card_key(mac: Any) -> np.ndarray:
 
 def learn_names(names: Rows, operations: np.ndarray, topics: np.ndarray) -> None:
     """An address goes by what it was looked up or greeted as, and a card by what it calls itself."""
-    kind, protocol = operations["kind"], operations["protocol"]
-    rows = np.flatnonzero((kind > r.REFUSAL) | ((protocol == r.TLS) & (kind == r.REQUEST) & (topics != 0)))[
-        -names.limit // 2 :
-    ]
+    rows = np.empty(len(operations), np.int64)
+    rows = rows[: _find_namings(operations, topics, rows)][-names.limit // 2 :]
     if not len(rows):
         return
     said = operations.take(rows)

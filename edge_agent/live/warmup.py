@@ -20,7 +20,7 @@ from edge_agent.habits.baseline import Baseline
 from edge_agent.habits.operations import OperationHabits
 from edge_agent.habits.table import Habits, habit_keys
 from edge_agent.inventory.devices import Inventory
-from edge_agent.inventory.names import topics_of
+from edge_agent.inventory.names import learn_names, topics_of
 from edge_agent.protocols.dissector import Dissector
 from edge_agent.site.site import Site
 from edge_agent.startup import hurry
@@ -53,6 +53,7 @@ def _call_each() -> None:
         rows.place(habit_keys(seen))
     features = Baseline.of(joined([seen, seen])).features(joined([seen, seen]))
     Windower(2, features.values.shape[1]).cut(features.values, features.streams, np.zeros(2))
+    learn_names(site.inventory.names, operations, topics_of(operations))
     site.operations.tally(operations, topics_of(operations), site.inventory.arrays, site.inventory.home, 0.0, 0.0)
 
 

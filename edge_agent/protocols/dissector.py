@@ -5,6 +5,7 @@ import numpy as np
 from edge_agent.compiled import inlined, kernel, signed
 from edge_agent.flows import record as flows
 from edge_agent.flows.record import ACK, FIN, RST, SYN, TCP, UDP, joined
+from edge_agent.processor import AHEAD, aligned_zeros, copy_record
 from edge_agent.protocols import record as r
 from edge_agent.protocols import streams
 from edge_agent.protocols.actions import fill_effects
@@ -21,13 +22,17 @@ class Dissector:
         self._ports = np.zeros((2, 1 << 16), np.uint8)
         for row, ports in zip(self._ports, (TCP_PORTS, UDP_PORTS), strict=True):
             row[list(ports)] = list(ports.values())
-        self._table, self._out = np.zeros(1, streams.TABLE), np.zeros(1, OUTPUT)
+        self._table, self._out = aligned_zeros(1, streams.TABLE), np.zeros(1, OUTPUT)
         self._operations = self._out["operations"][0].view(r.OPERATION)
         fill_effects(self._out["effects"][0])
 
     def parse(self, data: np.ndarray, packets: np.ndarray) -> np.ndarray:
         """The OPERATIONs in packets that were decoded from `data`, in their order, as a new array."""
-        return joined([self._operations[: _dissect(data, packets, self._ports, self._table, self._out)]])
+        return joined([self.parse_in_place(data, packets)])
+
+    def parse_in_place(self, data: np.ndarray, packets: np.ndarray) -> np.ndarray:
+        """The same, valid until the next call."""
+        return self._operations[: _dissect(data, packets, self._ports, self._table, self._out)]
 
     @property
     def dropped(self) -> int:
@@ -39,17 +44,21 @@ class Dissector:
 def _dissect(data: np.ndarray, packets: np.ndarray, ports: np.ndarray, tables: np.ndarray, outs: np.ndarray) -> int:
     table, out = tables[0], outs[0]
     out["count"] = 0
-    for packet in packets:
+    for index in range(len(packets)):
+        if index % AHEAD == 0:
+            streams.look_ahead(table, packets[index : index + AHEAD])
+        packet, key = packets[np.uint64(index)], table["ahead"][index % AHEAD]
         if not packet["payload_wire_size"] and not packet["flags"] & (SYN | FIN | RST):
             continue
         start = signed(packet["payload_at"])
         is_held, end, is_tcp = False, start + packet["payload_size"], packet["proto"] == TCP
-        slot = _connection(data[start:end], packet, ports, table) if is_tcp else _exchange(packet, ports, table)
+        payload = data[start:end]
+        slot = _connection(payload, packet, key, ports, table) if is_tcp else _exchange(packet, key, ports, table)
         if slot < 0:
             continue
         stream = table["streams"][slot] if slot < streams.STREAMS else table["stateless"]
         side = streams.take_segment(table, stream, packet) if is_tcp else table["late"]
-        out["packet"] = packet
+        copy_record(out["packet"], packet)
         while True:
             if is_tcp:
                 is_held, start, end = streams.next_message(data, table, stream, side)
@@ -76,11 +85,11 @@ def _by_port(packet: np.void, ports: np.ndarray) -> tuple[int, bool]:
 
 
 @inlined
-def _connection(payload: np.ndarray, packet: np.void, ports: np.ndarray, table: np.void) -> int:
+def _connection(payload: np.ndarray, packet: np.void, key: np.uint64, ports: np.ndarray, table: np.void) -> int:
     """The slot of a TCP packet's stream, or -1 if it is of no protocol that we know."""
     if not ports[0, packet["dest_port"]] and not ports[0, packet["src_port"]] and not recognise(payload):
         return -1
-    slot, key = streams.find(table, packet)
+    slot, key = streams.find(table, packet, key)
     is_opening = packet["flags"] & (SYN | ACK) == SYN
     if slot >= 0:
         stream = table["streams"][slot]
@@ -106,7 +115,7 @@ def _connection(payload: np.ndarray, packet: np.void, ports: np.ndarray, table: 
 
 
 @routine
-def _exchange(packet: np.void, ports: np.ndarray, table: np.void) -> int:
+def _exchange(packet: np.void, key: np.uint64, ports: np.ndarray, table: np.void) -> int:
     """The same for a datagram. It gets the slot past the last unless its replies don't say what they answer."""
     protocol, from_client = 0, True
     if packet["proto"] == UDP:
@@ -118,7 +127,7 @@ def _exchange(packet: np.void, ports: np.ndarray, table: np.void) -> int:
     if protocol != r.DNP3 and protocol != r.COAP and protocol != r.BACNET:
         streams.reset(table["stateless"], packet, protocol, from_client)
         return streams.STREAMS
-    slot, key = streams.find(table, packet)
+    slot, key = streams.find(table, packet, key)
     if slot < 0:
         slot = streams.claim(table, key)
         streams.reset(table["streams"][slot], packet, protocol, from_client)

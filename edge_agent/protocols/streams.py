@@ -10,6 +10,7 @@ import numpy as np
 from edge_agent.compiled import inlined, mix, signed
 from edge_agent.flows.record import SYN
 from edge_agent.flows.table import are_other_vlans, conversation_hash
+from edge_agent.processor import AHEAD, prefetch
 from edge_agent.protocols.octets import INVALID, routine, u8
 from edge_agent.protocols.output import NO_TICKET
 from edge_agent.protocols.parsers import measure
@@ -59,6 +60,9 @@ STREAM = np.dtype(
 )
 TABLE = np.dtype(
     [
+        ("keys", "u8", STREAMS),  # these two come first, to start on cache lines
+        ("streams", STREAM, STREAMS),
+        ("ahead", "u8", AHEAD),  # the keys of the next packets
         # The segment at hand: what is left of it in the batch's data, and the bytes missing before and after that.
         ("at", "i8"),
         ("end", "i8"),
@@ -67,8 +71,6 @@ TABLE = np.dtype(
         ("next_buffer", "i8"),  # buffers are taken in turn, so the oldest split message is the one to lose its own
         ("late", _SIDE),  # stands in for the side of a segment that was overtaken
         ("stateless", STREAM),  # stands in for a datagram's stream
-        ("keys", "u8", STREAMS),
-        ("streams", STREAM, STREAMS),
         ("owners", "u8", BUFFERS),
         ("buffers", "u1", BUFFERS * HEAD),
     ],
@@ -76,19 +78,32 @@ TABLE = np.dtype(
 )
 
 
-@routine
+@inlined
+def _first_way(key: np.uint64) -> int:
+    return signed(key >> np.uint64(32)) & (STREAMS - _WAYS)
+
+
+@inlined
 def _slot(table: np.void, key: np.uint64) -> int:
-    first = signed(key >> np.uint64(32)) & (STREAMS - _WAYS)
-    for slot in range(first, first + _WAYS):
+    for slot in range(_first_way(key), _first_way(key) + _WAYS):
         if table["keys"][slot] == key:
             return slot
     return -1
 
 
 @inlined
-def find(table: np.void, packet: np.void) -> tuple[int, np.uint64]:
+def look_ahead(table: np.void, packets: np.ndarray) -> None:
+    """Notes the keys of at most AHEAD packets, and has their streams fetched all at once."""
+    for index in range(len(packets)):
+        key = table["ahead"][index] = conversation_hash(packets[index]) + np.uint64(packets[index]["proto"])
+        prefetch(table["keys"], _first_way(key))
+    for index in range(len(packets)):
+        prefetch(table["streams"], max(_slot(table, table["ahead"][index]), 0))
+
+
+@inlined
+def find(table: np.void, packet: np.void, key: np.uint64) -> tuple[int, np.uint64]:
     """The slot of the packet's stream, or -1, and its key. VLANs keep streams apart as they do flows."""
-    key = conversation_hash(packet) + np.uint64(packet["proto"])
     slot = _slot(table, key)
     if slot >= 0 and are_other_vlans(table["streams"][slot]["vlan"], packet["vlan"]):
         key = mix(key, packet["vlan"])
@@ -98,7 +113,7 @@ def find(table: np.void, packet: np.void) -> tuple[int, np.uint64]:
 
 @routine
 def claim(table: np.void, key: np.uint64) -> int:
-    slot = first = signed(key >> np.uint64(32)) & (STREAMS - _WAYS)
+    slot = first = _first_way(key)
     for way in range(first, first + _WAYS):
         if table["keys"][way] == 0:
             slot = way
