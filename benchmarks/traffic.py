@@ -72,13 +72,25 @@ def _chunks(shape: Shape, packets: int, rng: np.random.Generator) -> Iterator[tu
         sizes = np.where(flags == PSH | ACK, rng.integers(SNAP, 600, count), SNAP)
         ends = [(client[flow], rng.integers(32768, 61000, flows)[flow]), (server[flow], _PORTS[habit][flow])]
         order = np.argsort(times, kind="stable")
-        frames = _frames(
-            shape, np.where(step % 2, ends[1], ends[0]), np.where(step % 2, ends[0], ends[1]), flags, sizes
-        )
+        sender, receiver = np.where(step % 2, ends[1], ends[0]), np.where(step % 2, ends[0], ends[1])
+        frames = _frames(shape, sender, receiver, flags, sizes, _sequences(step, flags, sizes - _headers(shape)))
         yield (times[order] * 1e6).astype(np.int64) + _EPOCH * 10**6, sizes[order], frames[order]
 
 
-def _frames(shape: Shape, sender: np.ndarray, receiver: np.ndarray, flags: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+def _headers(shape: Shape) -> int:
+    return 74 if shape.is_ipv6 else 54
+
+
+def _sequences(step: np.ndarray, flags: np.ndarray, payloads: np.ndarray) -> np.ndarray:
+    """Without them, a connection's packets of one size would be the same bytes, as a mirror's copies are."""
+    sent = payloads + (flags & (SYN | FIN) != 0)
+    before = [np.cumsum(sent * (step % 2 == side)) - sent for side in (0, 1)]
+    return np.where(step % 2, before[1], before[0]) % 2**32
+
+
+def _frames(
+    shape: Shape, sender: np.ndarray, receiver: np.ndarray, flags: np.ndarray, sizes: np.ndarray, sequences: np.ndarray
+) -> np.ndarray:
     frames = np.zeros((len(flags), SNAP), np.uint8)
 
     def put(at: int, width: int, value: np.ndarray | int) -> None:
@@ -93,7 +105,8 @@ def _frames(shape: Shape, sender: np.ndarray, receiver: np.ndarray, flags: np.nd
     else:
         fields = [(12, 2, 0x0800), (14, 1, 0x45), (16, 2, sizes - 14), (22, 2, 0x4006)]
         fields += [(26, 4, sender[0]), (30, 4, receiver[0])]
-    tcp = 54 if shape.is_ipv6 else 34
+    tcp = _headers(shape) - 20
+    fields.append((tcp + 4, 4, sequences))
     for field in (*fields, (tcp, 2, sender[1]), (tcp + 2, 2, receiver[1]), (tcp + 12, 1, 0x50), (tcp + 13, 1, flags)):
         put(*field)
     return frames

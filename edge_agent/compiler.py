@@ -117,7 +117,7 @@ class _Whole(codegen.JITCodeLibrary):
                 symbol.linkage = (
                     llvm.Linkage.internal
                 )  # so that it can be dropped, or lose the arguments that it ignores
-        passes, builder = self._codegen._module_pass_manager(opt=2, loop_vectorize=False)
+        passes, builder = self._codegen._module_pass_manager(opt=2)
         passes.run(module, builder)
         self._finalize_final_module()
 

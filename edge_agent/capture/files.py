@@ -106,7 +106,8 @@ def _in_whole_seconds(records: Iterator[np.ndarray], is_due: Callable[[int], boo
     for part in (flows[at : at + BATCH_FLOWS] for flows in records for at in range(0, len(flows), BATCH_FLOWS)):
         held.append(part)
         count += len(part)
-        if is_due(count):
+        is_one_second = next((each["emitted"][0] for each in held if len(each)), None) == part["emitted"][-1]
+        if is_due(count) and (count >= 4 * BATCH_FLOWS or not is_one_second):
             flows = joined(held)
             earlier = np.flatnonzero(flows["emitted"] != flows["emitted"][-1:])
             cut = count if count >= 4 * BATCH_FLOWS and not len(earlier) else earlier[-1] + 1 if len(earlier) else 0

@@ -3,7 +3,7 @@
 import numpy as np
 
 from edge_agent.compiled import inlined, kernel, signed
-from edge_agent.flows.community_id import SCRATCH_WORDS, is_ipv4, is_one_way, put_community_id
+from edge_agent.flows.community_id import LANES, hash_flows, is_ipv4, is_one_way, new_work, put_community_id
 from edge_agent.flows.record import ARP, ICMP, ICMPV6, PROTOCOL_NAMES
 
 _CONVERSATION = b"start,end,proto,src_ip,src_port,dest_ip,dest_port,"
@@ -16,11 +16,14 @@ SCORES_HEADER = _CONVERSATION + b"score,incident\n"
 _MAX_ROW = 320
 _NAMES = np.array(PROTOCOL_NAMES, "S10").view(np.uint8).reshape(-1, 10)
 _DIGITS = np.frombuffer(b"0123456789abcdef", np.uint8)
+# Texts as numbers, with the first letter lowest. After a triple's digits comes the count of its leading zeros.
+_TRIPLES = np.frombuffer(b"".join(b"%03d%c" % (n, (n < 10) + (n < 100)) for n in range(1000)), "<u4")
+_OCTETS = np.frombuffer(b"".join(b"%02x:\0" % n for n in range(256)), "<u4")
 
 
 def flow_rows(flows: np.ndarray) -> memoryview:
     out = np.empty(len(flows) * _MAX_ROW, np.uint8)
-    return out[: _put_flows(out, flows, np.empty(SCRATCH_WORDS, np.uint32))].data
+    return out[: _put_flows(out, flows)].data
 
 
 def score_rows(flows: np.ndarray, scores: np.ndarray, incidents: np.ndarray) -> memoryview:
@@ -29,15 +32,17 @@ def score_rows(flows: np.ndarray, scores: np.ndarray, incidents: np.ndarray) -> 
 
 
 @kernel
-def _put_flows(out: np.ndarray, flows: np.ndarray, words: np.ndarray) -> int:
-    at = signed(0)
-    for flow in flows:
+def _put_flows(out: np.ndarray, flows: np.ndarray) -> int:
+    at, work = signed(0), new_work()
+    for index, flow in enumerate(flows):
+        if index % LANES == 0:
+            hash_flows(flows[index : index + LANES], work)
         at = _conversation(out, at, flow)
         for count in (flow["src_packets"], flow["dest_packets"]):
             at = _cell(out, at, np.uint64(count))
         for count in (flow["src_bytes"], flow["dest_bytes"]):
             at = _cell(out, at, count)
-        at = _letter(out, put_community_id(out, at, flow, words), ord(","))
+        at = _letter(out, put_community_id(out, at, flow, work, index % LANES), ord(","))
         if flow["proto"] == ICMP or flow["proto"] == ICMPV6:
             at = _cell(out, at, np.uint64(flow["src_port"]))
             at = _cell(out, at, np.uint64(flow["dest_port"] if is_one_way(flow) else 0))
@@ -87,19 +92,29 @@ def _letter(out: np.ndarray, at: int, letter: int) -> int:
 
 
 @inlined
-def _digits(out: np.ndarray, at: int, value: np.uint64, width: int) -> int:
-    for place in range(at + width - 1, at - 1, -1):
-        out[np.uint64(place)] = np.uint64(ord("0")) + value % np.uint64(10)
-        value //= np.uint64(10)
-    return at + width
+def _put(out: np.ndarray, at: int, letters: int, count: int) -> None:
+    """Four letters are one store, so it pays to write some that will be overwritten."""
+    for place in range(count):
+        out[np.uint64(at + place)] = signed(letters) >> 8 * place
+
+
+@inlined
+def _triples(out: np.ndarray, at: int, value: np.uint64, count: int) -> int:
+    """The value's last digits, in so many threes."""
+    for place in range(count - 1, -1, -1):
+        _put(out, at + 3 * place, _TRIPLES[value % np.uint64(1000)], 3)
+        value //= np.uint64(1000)
+    return at + 3 * count
 
 
 @inlined
 def _number(out: np.ndarray, at: int, value: np.uint64) -> int:
-    width, limit = signed(1), np.uint64(10)
-    while width < 20 and value >= limit:
-        width, limit = width + 1, limit * np.uint64(10)
-    return _digits(out, at, value, width)
+    lead, count = value, 0
+    while lead >= np.uint64(1000):
+        lead, count = lead // np.uint64(1000), count + 1
+    zeros = signed(_TRIPLES[lead]) >> 24
+    _put(out, at, signed(_TRIPLES[lead]) >> 8 * zeros, 4)
+    return _triples(out, at + 3 - zeros, value, count)
 
 
 @inlined
@@ -112,7 +127,7 @@ def _fraction_cell(out: np.ndarray, at: int, value: float) -> int:
     million = np.uint64(10**6)
     micros = np.uint64(signed(value)) * million + np.uint64((value - np.floor(value)) * 1e6 + 0.5)
     at = _letter(out, _number(out, at, micros // million), ord("."))
-    return _letter(out, _digits(out, at, micros % million, signed(6)), ord(","))
+    return _letter(out, _triples(out, at, micros % million, 2), ord(","))
 
 
 @inlined
@@ -127,8 +142,8 @@ def _mac(out: np.ndarray, at: int, mac: int) -> int:
     if mac == 0:
         return at
     for octet in range(6):
-        at = _letter(out, _hex(out, at, mac >> 40 - 8 * octet, signed(2)), ord(":"))
-    return at - 1
+        _put(out, at + 3 * octet, _OCTETS[mac >> 40 - 8 * octet & 255], 4)
+    return at + 17
 
 
 @inlined

@@ -117,9 +117,11 @@ def _look_ahead(packets: np.ndarray, ahead: np.ndarray, ways: np.ndarray, entrie
         prefetch(ways, _set_of(digest, ways)[0])
     for index in range(len(packets)):
         first, tag = _set_of(ahead[index]["digest"], ways)
-        slot = first
+        slot = -1
         for way in range(_WAYS - 1, -1, -1):
             slot = first + way if ways[np.uint64(first + way)]["tag"] == tag else slot
+        if slot < 0:
+            slot = _to_replace(first, ways)
         ahead[index]["slot"] = slot
         prefetch(entries, slot)
 
@@ -259,19 +261,21 @@ def _find(
 ) -> tuple[np.uint64, int, np.uint32]:
     """The slot of the packet's conversation or else the one to replace, the packet's side in it, and its tag."""
     first, tag = _set_of(digest, ways)
-    slot, side = first, 0
     for way in range(first, first + _WAYS):
-        if ways[way]["tag"] == tag:
-            slot, side = way, _side(entries[way], packet)
-            if side:
-                break
-    if side == 0:
-        for way in range(first, first + _WAYS):
-            if ways[way]["tag"] == 0 or ways[way]["rank"] < ways[slot]["rank"]:
-                slot = way
-                if ways[way]["tag"] == 0:
-                    break
-    return np.uint64(slot), side, tag
+        side = _side(entries[way], packet) if ways[way]["tag"] == tag else 0
+        if side:
+            return np.uint64(way), side, tag
+    return np.uint64(_to_replace(first, ways)), 0, tag
+
+
+@inlined
+def _to_replace(first: int, ways: np.ndarray) -> int:
+    """The set's first empty way, or else its first of the lowest rank. One number each spares all jumps."""
+    lowest = 1 << 62
+    for place in range(_WAYS):
+        way = ways[np.uint64(first + place)]
+        lowest = min(lowest, (signed(way["rank"]) + (way["tag"] != 0)) * _WAYS + place)
+    return first + lowest % _WAYS
 
 
 @inlined
