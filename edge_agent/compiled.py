@@ -14,7 +14,7 @@ import numpy as np
 from numba.core import event
 from numba.extending import register_jitable
 
-from edge_agent.compiler import entry_point, helper
+from edge_agent.compiler import Helper, Kernel
 
 log = logging.getLogger(__name__)
 
@@ -22,24 +22,25 @@ numba: Any = _numba  # its stubs lack the settings and options used here
 signed: Callable[[Any], int] = np.int64  # type: ignore[assignment]  # Numba makes a float of signed + unsigned
 
 _PACKAGE = Path(__file__).parent
-_COMPILES = re.compile(rb"@(?:compiled\.)?(?:kernel|inlined|routine)\b|\b(?:kernel|inlined|routine)\(")
-_IMPORT = re.compile(rb"^(?:from|import) edge_agent([\w.]*)(?: import (\([^)]*|.*))?", re.MULTILINE)
+_COMPILES = re.compile(rb"@(?:compiled\.)?(?:kernel|inlined|routine)\b")
+_IMPORT = re.compile(rb"\n(?:from|import) edge_agent([\w.]*)(?: import (\([^)]*|.*))?")
 
 
 def kernel_sources(package: Path = _PACKAGE) -> dict[Path, bytes]:
     """The files that compile something, and all that they import from the package: constants are compiled in too."""
-    texts = {path: path.read_bytes() for path in package.rglob("[!.]*.py")}
-    found = {}
-    waiting = [path for path, text in texts.items() if b"compiled" in text and _COMPILES.search(text)]
+    files = {}  # by module, without the package's name. Every start pays for this, so paths stay strings.
+    for folder, _, names in os.walk(package):
+        module = os.fsencode(folder.removeprefix(str(package)).replace(os.sep, "."))
+        for name in (name for name in names if name.endswith(".py") and not name.startswith(".")):
+            with open(path := os.path.join(folder, name), "rb", buffering=0) as file:  # noqa: PTH118, PTH123
+                files[module if name == "__init__.py" else module + b"." + os.fsencode(name[:-3])] = path, file.read()
+    found, waiting = {}, [module for module, (_, text) in files.items() if _COMPILES.search(text)]
     while waiting:
-        path = waiting.pop()
-        if path in texts and path not in found:
-            found[path] = texts[path]
-            for module, names in _IMPORT.findall(texts[path]):
-                stem = package.joinpath(*module.decode().split("."))
-                for imported in (stem, *(stem / name.decode() for name in re.findall(rb"\w+", names))):
-                    waiting += [imported.with_suffix(".py"), imported / "__init__.py"]
-    return dict(sorted(found.items()))
+        if (module := waiting.pop()) in files and module not in found:
+            found[module] = files[module]
+            for imported, listed in _IMPORT.findall(b"\n" + files[module][1]):
+                waiting += [imported, *(imported + b"." + name for name in re.findall(rb"\w+", listed))]
+    return {Path(path): text for path, text in sorted(found.values())}
 
 
 def _cache_folder() -> Path:
@@ -73,17 +74,17 @@ event.register("numba:compile", _Announcer())
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compiles an entry point. Kernels allocate nothing, so reference counting is off: it would dominate."""
-    return entry_point(function)
+    return Kernel(function)
 
 
 def inlined(function: Callable[..., Any]) -> Any:
     """Compiles a helper that only kernels call."""
-    return helper(function, is_inlined=True)
+    return Helper(function, is_inlined=True)
 
 
 def routine(function: Callable[..., Any]) -> Any:
     """Like `inlined`, but the compiler decides where to inline it. For what is large, and seldom run or often named."""
-    return helper(function, is_inlined=False)
+    return Helper(function, is_inlined=False)
 
 
 def for_kernels_too(function: Callable[..., Any]) -> Any:

@@ -192,25 +192,25 @@ class _Function(registry.CPUDispatcher):
         return super().get_call_template([types.unliteral(a) if isinstance(a, constants) else a for a in args], kws)
 
 
-class _Kernel(_Function):
-    def __init__(self, function: Callable[..., Any]) -> None:
-        super().__init__(function, targetoptions=_OPTIONS | {"nogil": True}, pipeline_class=_Pipeline)
-        self._cache = _Cache(function)
+class Helper:
+    """A function for kernels to call. Most starts compile nothing, so Numba hears of it only when it asks its type."""
+
+    def __init__(self, function: Callable[..., Any], is_inlined: bool) -> None:
+        self.py_func, self._is_inlined = function, is_inlined
 
     @cached_property
-    def _as_helper(self) -> Any:
-        return helper(self.py_func, is_inlined=False)
+    def _numba_type_(self) -> Any:
+        options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": self._is_inlined}
+        self._dispatcher = _Function(self.py_func, targetoptions=options, pipeline_class=_Pipeline)
+        return types.Dispatcher(self._dispatcher)  # which holds it only weakly
+
+
+class Kernel(_Function):
+    def __init__(self, function: Callable[..., Any]) -> None:
+        super().__init__(function, targetoptions=_OPTIONS | {"nogil": True}, pipeline_class=_Pipeline)
+        self._cache, self._as_helper = _Cache(function), Helper(function, is_inlined=False)
 
     @property
     def _numba_type_(self) -> Any:
         """What other kernels see: its cached machine code can't be linked into them."""
-        return types.Dispatcher(self._as_helper)
-
-
-def entry_point(function: Callable[..., Any]) -> Any:
-    return _Kernel(function)
-
-
-def helper(function: Callable[..., Any], is_inlined: bool) -> Any:
-    options = _OPTIONS | {"no_cpython_wrapper": True, "forceinline": is_inlined}
-    return _Function(function, targetoptions=options, pipeline_class=_Pipeline)
+        return self._as_helper._numba_type_
