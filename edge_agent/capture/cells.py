@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from edge_agent.capture.octets import u8
+from edge_agent.capture.octets import le64, u8
 from edge_agent.compiled import inlined, kernel, mix, signed
 
 UNSET = (b"", b"-", b"(empty)", b"null")
@@ -181,20 +181,29 @@ def _distinct(
 
 
 @inlined
-def _hash(data: np.ndarray, start: int, end: int, seed: int) -> int:
+def _word(data: np.ndarray, at: int, end: int) -> int:
+    """The next eight bytes, with zeros for those from `end` on."""
+    if at + 8 <= len(data):
+        return le64(data, at) & ((1 << 8 * (end - at)) - 1 if end - at < 8 else -1)
     word = 0
-    for at in range(start, end):
-        word = word << 8 | u8(data, at)
-        if (at - start) & 7 == 7:
-            seed = signed(mix(seed, word))
-    return signed(mix(seed + end - start, word))
+    for place in range(at, end):
+        word |= u8(data, place) << 8 * (place - at)
+    return word
+
+
+@inlined
+def _hash(data: np.ndarray, start: int, end: int, seed: int) -> int:
+    seed += end - start
+    for at in range(start, end, 8):
+        seed = signed(mix(seed, _word(data, at, end)))
+    return seed
 
 
 @inlined
 def _equals(data: np.ndarray, start: int, end: int, other: np.ndarray) -> bool:
     if end - start != other[1] - other[0]:
         return False
-    for at in range(end - start):  # noqa: SIM110  # Numba compiles no generators
-        if u8(data, start + at) != u8(data, other[0] + at):
+    for at in range(0, end - start, 8):  # Numba compiles no generators
+        if _word(data, start + at, end) != _word(data, other[0] + at, signed(other[1])):
             return False
     return True

@@ -16,7 +16,7 @@ from edge_agent.capture.conn import COLUMNS, ConnRows, lacking, plain_name
 from edge_agent.capture.containers import read_head
 from edge_agent.capture.refusals import NothingToRead, NotTraffic
 from edge_agent.errors import UserError
-from edge_agent.flows.record import FLOW, joined
+from edge_agent.flows.record import FLOW
 
 log = logging.getLogger(__name__)
 
@@ -34,6 +34,7 @@ ZEEK_SIGNS = re.compile(_START + rb"|" + _ADDRESS_NAME)
 AS_ZEEK_WRITES = re.compile(_START + rb"|[\t|]" + _ADDRESS_NAME + rb"|" + _ADDRESS_NAME + rb"[\t|]")  # and not as CSV
 _JSON_DOCUMENT = re.compile(rb"(?:\xef\xbb\xbf)?\s*(\[\s*\{|\{\s*\n)")
 _FIRST_READ = 1 << 16  # enough for a first look, which every file of a folder gets
+_FLOW_BYTES = np.dtype((np.void, FLOW.itemsize))
 _TEXT, _JSON, _HEADER = range(3)
 
 
@@ -202,5 +203,11 @@ def _kind_of(line: bytes) -> int:
 
 
 def _by_end(parts: list[np.ndarray]) -> np.ndarray:
-    flows = joined(parts)
-    return flows.take(np.argsort(flows["end"], kind="stable"))
+    """Each record is copied once, as plain bytes, to its place."""
+    order = np.argsort(np.concatenate([part["end"] for part in parts]), kind="stable")
+    places, flows, done = np.empty_like(order), np.empty(len(order), FLOW), 0
+    places[order] = np.arange(len(order))
+    for part in parts:
+        flows.view(_FLOW_BYTES).put(places[done : done + len(part)], part.view(_FLOW_BYTES))
+        done += len(part)
+    return flows
