@@ -1,11 +1,12 @@
 """Captures and Zeek logs, one or many, as one stream of frames or of flow records in time order."""
 
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
+from edge_agent.capture.ahead import read_ahead
 from edge_agent.capture.decode import BATCH, Decoder
 from edge_agent.capture.inputs import Inputs, Paths
 from edge_agent.capture.merge import NO_DATA, Batch, Stream, merged
@@ -38,8 +39,18 @@ class Traffic(NamedTuple):
 
 def stream_traffic(paths: Paths) -> Iterator[Traffic]:
     """Of files and folders, or of standard input for "-". Zeek's logs have no operations."""
+    inputs = Inputs(paths)
+    yield from _early(_traffic(inputs), inputs)
+
+
+def _early[T](batches: Generator[T], inputs: Inputs) -> Generator[T]:
+    """A pipe may never end, and a thread that waits on it couldn't be stopped."""
+    return batches if inputs.is_piped else read_ahead(batches)
+
+
+def _traffic(inputs: Inputs) -> Generator[Traffic]:
     waiting = Backlog(BATCH_OPERATIONS)
-    for flows in _flows(Inputs(paths), waiting):
+    for flows in _flows(inputs, waiting):
         yield Traffic(flows, waiting.take(flows["emitted"][-1]))
     if waiting:
         yield Traffic(np.zeros(0, FLOW), waiting.take(np.inf))
@@ -47,10 +58,11 @@ def stream_traffic(paths: Paths) -> Iterator[Traffic]:
 
 def stream_flows(paths: Paths) -> Iterator[np.ndarray]:
     """The flow records alone, which spares parsing."""
-    return _flows(Inputs(paths), None)
+    inputs = Inputs(paths)
+    return _early(_flows(inputs, None), inputs)
 
 
-def _flows(inputs: Inputs, operations: Backlog | None) -> Iterator[np.ndarray]:
+def _flows(inputs: Inputs, operations: Backlog | None) -> Generator[np.ndarray]:
     def is_due(count: int) -> bool:
         is_live = inputs.is_piped and count > 0
         return is_live or count >= BATCH_FLOWS or len(operations or ()) >= BATCH_OPERATIONS
