@@ -1,6 +1,7 @@
 """Start-up, and the commands that don't read packets at length."""
 
 import sys
+from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -22,13 +23,15 @@ _TO_WINDOWS = (
 
 
 def _write_zeek(path: Path, flows: np.ndarray) -> Path:
+    ends = [[f"{end}_{part}" for part in ("hi", "lo", "port")] for end in ("src", "dest")]
+    counts = flows[["src_packets", "src_bytes", "dest_packets", "dest_bytes"]].tolist()
+    columns = flows[["start", "end"]].tolist(), flows[ends[0]].tolist(), flows[ends[1]].tolist(), counts
+    text_of = cache(address_text)
     with path.open("w") as file:
         print("#fields", *_ZEEK_FIELDS.split(), sep="\t", file=file)
-        for f in flows:
-            ends = [(address_text(f[f"{end}_hi"], f[f"{end}_lo"]), f[f"{end}_port"]) for end in ("src", "dest")]
-            counts = (f[name] for name in ("src_packets", "src_bytes", "dest_packets", "dest_bytes"))
-            times = f"{f['start']:.6f}", f"{f['end'] - f['start']:.6f}"
-            print(times[0], *ends[0], *ends[1], "tcp", times[1], "ShADdFf", *counts, sep="\t", file=file)
+        for (start, end), source, peer, sizes in zip(*columns, strict=True):
+            cells = text_of(*source[:2]), source[2], text_of(*peer[:2]), peer[2], "tcp", f"{end - start:.6f}"
+            file.write("\t".join(map(str, (f"{start:.6f}", *cells, "ShADdFf", *sizes))) + "\n")
     return path
 
 
@@ -64,4 +67,4 @@ def measure(work: Path, packets: int) -> None:
         ),
     }
     rows = [[name, f"{run.seconds:.2f}", f"{run.megabytes:.0f}"] for name, run in runs.items()]
-    print_table("Commands", ["Work", "Seconds", "MB"], rows)
+    print_table("Other commands", ["Work", "Seconds", "MB"], rows)

@@ -13,7 +13,7 @@ from benchmarks.measure import AGENT, CORE, must, print_table, timed
 from benchmarks.traffic import SHAPES, write_capture
 from tests.broker import wait_for
 
-RATE, SECONDS, QUIET_SECONDS = 500_000, 10, 30
+RATE, SECONDS, QUIET_SECONDS = 500_000, 10, 15
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""Times whole processes on one core, and prints Markdown tables."""
+"""Times whole processes on one core or two, and prints Markdown tables."""
 
 import os
 import subprocess
@@ -10,7 +10,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 AGENT = str(Path(sys.executable).with_name("edge-agent"))
-CORE = str(max(os.sched_getaffinity(0)))
+_CORES = [*map(str, sorted(os.sched_getaffinity(0), reverse=True))]
+CORE = _CORES[0]
+_ENOUGH_SECONDS = 5
 
 
 class Run(NamedTuple):
@@ -18,13 +20,23 @@ class Run(NamedTuple):
     megabytes: float
 
 
-def timed(*command: object, repeats: int = 3, limit: float = 120) -> Run | None:
+def timed(*command: object, repeats: int = 3, limit: float = 120, cores: int = 1) -> Run | None:
     """The best of a few runs, or of one if it's slow. None if it passes `limit` seconds."""
     runs: list[Run] = []
-    while len(runs) < repeats and sum(run.seconds for run in runs) < 8:
+    while len(runs) < repeats and sum(run.seconds for run in runs) < _ENOUGH_SECONDS:
         with tempfile.TemporaryFile() as errors, tempfile.NamedTemporaryFile("r") as peak:
             # GNU time, because a forked child's own peak would start at this process's size.
-            words = ["/usr/bin/time", "-f%M", "-o", peak.name, "timeout", str(limit), "taskset", "-c", CORE]
+            words = [
+                "/usr/bin/time",
+                "-f%M",
+                "-o",
+                peak.name,
+                "timeout",
+                str(limit),
+                "taskset",
+                "-c",
+                ",".join(_CORES[:cores]),
+            ]
             started = time.perf_counter()
             done = subprocess.run([*words, *map(str, command)], stdout=subprocess.DEVNULL, stderr=errors)
             seconds = time.perf_counter() - started

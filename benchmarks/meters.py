@@ -18,6 +18,7 @@ _CICFLOWMETER = (  # the command line of 0.5 fails on its own arguments
 )
 _SCAPY = "import sys; from scapy.all import sniff; sniff(offline=sys.argv[1], store=False)"
 _PYTHON_PEER_PACKETS = 20_000
+_METER_SECONDS = 20  # a meter that takes longer isn't the fastest
 
 
 def _c_meters(capture: Path, work: Path) -> dict[str, list[object]]:
@@ -50,10 +51,10 @@ def _cases(work: Path, packets: int, data: Path | None) -> Iterator[tuple[str, P
     """Each capture's name, its file, and a state folder calibrated for it."""
     for name, shape in SHAPES.items():
         state = _profile(shape, work)
-        count = packets // 5 if shape.is_forged else packets
+        count = packets if name == "20 a flow" else packets // (5 if shape.is_forged else 2)
         yield name, write_capture(work / "test.pcap", shape, count), state
         if name == "20 a flow":
-            yield "... as pcapng", write_capture(work / "test.pcapng", shape, count), state
+            yield "... as pcapng", write_capture(work / "test.pcapng", shape, count // 2), state
             (work / "test.pcapng").unlink()
             yield "... a tenth", write_capture(work / "test.pcap", shape, count // 10), state
             yield "... a thousandth", write_capture(work / "test.pcap", shape, count // 1000), state
@@ -70,9 +71,9 @@ def compare(work: Path, packets: int, peers: Path | None, data: Path | None) -> 
     for name, capture, state in _cases(work, packets, data):
         flows, count = _count(capture)
         ours = must(timed(AGENT, "flows", "--read", capture, "--output", work / "flows.csv"))
-        others = [timed(*command, limit=60) for command in _c_meters(capture, work).values()]
-        best = min(run.seconds if run else 60 for run in others)
-        times = [f"{run.seconds:.2f}" if run else "over 60" for run in (ours, *others)]
+        others = [timed(*command, limit=_METER_SECONDS) for command in _c_meters(capture, work).values()]
+        best = min(run.seconds if run else _METER_SECONDS for run in others)
+        times = [f"{run.seconds:.2f}" if run else f"over {_METER_SECONDS}" for run in (ours, *others)]
         metering.append([name, f"{count:,}", *times, f"{best / ours.seconds:.2f}x"])
 
         read = must(timed(AGENT, "--read", capture, "--state", state))
@@ -83,10 +84,11 @@ def compare(work: Path, packets: int, peers: Path | None, data: Path | None) -> 
             seconds, bound = (other.seconds, "") if other else (90, "over ")
             detecting.append([*row, f"{bound}{seconds:.2f}", f"{bound}{seconds / read.seconds:.1f}x"])
         else:
-            detecting.append([*row, "", ""])
+            detecting.append([*row, "", ""] if peers else row)
     names = list(_c_meters(work, work))
     print_table("Packets to flows, seconds", ["Traffic", "Packets", "`flows`", *names, "Ours to the fastest"], metering)
-    header = ["Traffic", "Seconds", "Packets/s", "Flows/s", "MB", "NFStream, flows only", "Ours to NFStream"]
+    header = ["Traffic", "Seconds", "Packets/s", "Flows/s", "MB"]
+    header += ["NFStream, flows only", "Ours to NFStream"] if peers else []
     print_table("Packets to alerts", header, detecting)
     if peers:
         _python_peers(work, peers)

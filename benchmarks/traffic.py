@@ -10,7 +10,7 @@ import numpy as np
 from edge_agent.flows.record import ACK, FIN, PSH, SYN
 
 SNAP = 96
-_EPOCH = 1_800_000_000
+EPOCH = 1_800_000_000
 _CHUNK = 200_000
 _PORTS = np.array([443, 1883, 502])
 _SERVERS = 40
@@ -34,6 +34,10 @@ SHAPES = {
 }
 
 
+def pcap_header(snap: int) -> bytes:
+    return struct.pack("<I2H4I", 0xA1B2C3D4, 2, 4, 0, 0, snap, 1)
+
+
 def write_capture(path: Path, shape: Shape, packets: int, seed: int = 0) -> Path:
     """pcapng if the name says so, else pcap."""
     is_pcapng = path.suffix == ".pcapng"
@@ -42,7 +46,7 @@ def write_capture(path: Path, shape: Shape, packets: int, seed: int = 0) -> Path
             file.write(struct.pack("<3I2HqI", 0x0A0D0D0A, 28, 0x1A2B3C4D, 1, 0, -1, 28))
             file.write(struct.pack("<2I2H2I", 1, 20, 1, 0, SNAP, 20))
         else:
-            file.write(struct.pack("<I2H4I", 0xA1B2C3D4, 2, 4, 0, 0, SNAP, 1))
+            file.write(pcap_header(SNAP))
         for micros, sizes, frames in _chunks(shape, packets, np.random.default_rng(seed)):
             head = [6, SNAP + 32, 0, micros >> 32, micros] if is_pcapng else [micros // 10**6, micros % 10**6]
             parts = [_words([*head, SNAP, sizes], len(frames)), frames, _words([SNAP + 32] * is_pcapng, len(frames))]
@@ -74,7 +78,7 @@ def _chunks(shape: Shape, packets: int, rng: np.random.Generator) -> Iterator[tu
         order = np.argsort(times, kind="stable")
         sender, receiver = np.where(step % 2, ends[1], ends[0]), np.where(step % 2, ends[0], ends[1])
         frames = _frames(shape, sender, receiver, flags, sizes, _sequences(step, flags, sizes - _headers(shape)))
-        yield (times[order] * 1e6).astype(np.int64) + _EPOCH * 10**6, sizes[order], frames[order]
+        yield (times[order] * 1e6).astype(np.int64) + EPOCH * 10**6, sizes[order], frames[order]
 
 
 def _headers(shape: Shape) -> int:
