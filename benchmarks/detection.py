@@ -1,171 +1,143 @@
-"""Detection on labelled sites: the defaults, their ablations, and calibration traffic with attacks in it.
+"""Detection on labelled sites: the defaults, each part of the model, a rival, and calibration with attacks in it."""
 
-A site is a folder with `normal.*`, `test-*.*` and truth files, as docs/evaluation.md describes.
-"""
-
-import copy
 import logging
-import math
-from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from concurrent.futures import Future, ProcessPoolExecutor
+from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
+from unittest.mock import patch
 
 import click
 import numpy as np
-from sklearn.metrics import matthews_corrcoef, roc_auc_score
+import torch
 
 from benchmarks.measure import print_table
-from edge_agent.capture.files import Traffic, stream_traffic
-from edge_agent.engine import Engine, Policy
+from benchmarks.sites import Recorded, judge
+from edge_agent.capture.files import Traffic
+from edge_agent.detectors import flows as flow_detector
+from edge_agent.engine import Policy
 from edge_agent.files import PACKAGED_MODEL
-from edge_agent.flows.record import joined
 from edge_agent.incidents.alerts import Origin
-from edge_agent.inference.backends import load_detector
+from edge_agent.inference import scoring
+from edge_agent.inference.backends import detector_for
+from edge_agent.inference.bundle import Bundle
 from edge_agent.inference.scorer import Detector
-from edge_agent.offline import analysed, calibrated
-from edge_agent.site.site import WINDOWS, Schedule, Site
-from train.evaluation.ours import without_network
-from train.evaluation.truth import IGNORE, labels_of, truth_of
+from edge_agent.offline import calibrated
+from edge_agent.site.site import WINDOWS, Schedule
+from export.checkpoints import bundle_of
+from train.config import Config
+from train.evaluation.ours import without_model
+from train.evaluation.rivals import Trees, boosted_trees
+from train.fit import fit
+from train.inputs import read_inputs
 
-CONTAMINATION = 0.05
-LEAD_IN_SECONDS = 7200
-
-
-def _read(path: Path) -> Traffic:
-    return Traffic(*map(joined, zip(*stream_traffic(path), strict=True)))
-
-
-def _shifted(traffic: Traffic, seconds: float) -> Traffic:
-    flows, operations = joined([traffic.flows]), joined([traffic.operations])
-    for times in (flows["start"], flows["end"], flows["emitted"], operations["time"]):
-        times += seconds
-    return Traffic(flows, operations)
+Results = dict[str, dict]  # by site
+_COLUMNS = ["Caught", "By alerts", "False alerts", "Normal flagged", "AUC", "MCC"]
 
 
-@dataclass(frozen=True)
-class Recorded:
-    normal: Traffic
-    tests: dict[str, tuple[Traffic, np.ndarray]]  # with each flow's label
-
-    @classmethod
-    def read(cls, folder: Path) -> Recorded:
-        tests = {}
-        for path in sorted(folder.glob("test-*")):
-            if not path.name.endswith(".truth.csv"):
-                test, truth = _read(path), truth_of(path)
-                name = f"{folder.name}/{path.name.split('.')[0]}"
-                tests[name] = test, labels_of(test.flows, truth) if truth.exists() else np.full(len(test.flows), "")
-        return cls(_read(next(folder.glob("normal.*"))), tests)
-
-    @property
-    def briefly(self) -> Traffic:
-        flows, operations = self.normal
-        flows = flows[: max(len(flows) // 4, 100)]
-        return Traffic(flows, operations[operations["time"] < flows["emitted"][-1]])
-
-    def lead_in(self, test: Traffic) -> list[Traffic]:
-        """The normal traffic, moved to just before a test and repeated until it has lasted two hours."""
-        seconds = self.normal.flows["emitted"]
-        span, first = float(np.ptp(seconds)) + 1, test.flows["start" if len(test.operations) else "emitted"].min()
-        laps = reversed(range(math.ceil(LEAD_IN_SECONDS / span)))
-        return [_shifted(self.normal, math.floor(first - 1 - seconds[-1] - lap * span)) for lap in laps]
-
-    def contaminated(self, is_scattered: bool) -> Traffic:
-        """The normal flows, with as many flows from each of the site's own attacks, as far as it has them."""
-        rng, normal = np.random.default_rng(0), self.normal.flows
-        parts = [normal]
-        attacks = [test.flows[labels == name] for test, labels in self.tests.values() for name in _attacks(labels)]
-        for flows in attacks:
-            count = min(int(len(normal) * CONTAMINATION / (1 - CONTAMINATION) / len(attacks)), len(flows))
-            flows = joined([rng.permutation(flows)[:count] if is_scattered else flows[:count]])
-            times = rng.choice(normal["emitted"], count)
-            shift = times - flows["emitted"] if is_scattered else times[0] - flows["emitted"][0]
-            for name in ("start", "end", "emitted"):
-                flows[name] += shift
-            parts.append(flows)
-        flows = joined(parts)
-        return (
-            self.normal._replace(flows=flows.take(np.argsort(flows["emitted"], kind="stable")))
-            if attacks
-            else self.normal
-        )
+def self_taught(detector: Detector, site: Recorded, windows: int = WINDOWS, rate: float = 1.0) -> dict:
+    return judge(detector, None, site, Policy(Origin("benchmark"), rate, schedule=Schedule(windows)))
 
 
-def _attacks(labels: np.ndarray) -> list[str]:
-    return sorted(set(labels.tolist()) - {"", IGNORE})
+def after_calibrate(normal: Callable[[Recorded], Traffic], detector: Detector, site: Recorded) -> dict:
+    return judge(detector, calibrated(detector, [normal(site)]), site, Policy(Origin("benchmark")))
 
 
-def judge(detector: Detector, profile: Site | None, site: Recorded, policy: Policy) -> dict:
-    """An incident is false if most of its flows are normal; any other catches the attacks that it has flows of.
-
-    With no profile the agent teaches itself, from the normal traffic that is put before each test.
-    """
-    missed, true_alerts, false_alerts, results = [], 0, 0, []
-    for name, (test, own_labels) in site.tests.items():
-        before = [] if profile else site.lead_in(test)
-        labels = np.concatenate([np.full(len(before) * len(site.normal.flows), ""), own_labels])
-        steps = list(analysed(Engine(detector, policy, copy.deepcopy(profile or Site())), [*before, test]))
-        scores, cases = (np.concatenate([getattr(step, part) for step in steps]) for part in ("scores", "cases"))
-        is_flagged = np.zeros(len(labels), bool)
-        caught: set[str] = set()
-        for incident in {
-            int(alert["incident"]["id"], 16) for step in steps for alert in step.events if "incident" in alert
-        }:
-            is_flagged |= (members := cases == incident)
-            if not members.any() or (labels[members] == "").mean() > 0.5:
-                false_alerts += 1
-            elif found := _attacks(labels[members]):
-                true_alerts, caught = true_alerts + 1, caught | set(found)
-        missed += [f"{name}/{attack}" for attack in _attacks(labels) if attack not in caught]
-        kept = labels != IGNORE
-        results.append((np.where(labels == "", "", np.char.add(name, labels))[kept], scores[kept], is_flagged[kept]))
-    labels, scores, is_flagged = map(np.concatenate, zip(*results, strict=True))
-    is_normal = labels == ""
-    pairs = [is_normal | (labels == attack) for attack in _attacks(labels)]
-    return {
-        "attacks": len(pairs),
-        "missed": missed,
-        "true": true_alerts,
-        "false": false_alerts,
-        "flagged": is_flagged[is_normal].mean(),
-        "auc": np.mean([roc_auc_score(~is_normal[pair], scores[pair]) for pair in pairs]) if pairs else np.nan,
-        "mcc": matthews_corrcoef(~is_normal, is_flagged) if pairs else np.nan,
-    }
+def network_alone(detector: Detector, site: Recorded, windows: int = WINDOWS) -> dict:
+    """Operations are left out too, as they are judged by rules for firsts."""
+    with patch.object(flow_detector, "_FIRST_CONTROL", np.float32(0)):
+        return self_taught(replace(detector, scoring=scoring.DeviationScoring()), site.flows_only, windows)
 
 
-def _row(name: str, sites: list[dict]) -> list[object]:
-    attacks, true, false = (sum(site[key] for site in sites) for key in ("attacks", "true", "false"))
-    flagged, auc, mcc = (np.nanmean([site[key] for site in sites]) for key in ("flagged", "auc", "mcc"))
-    missed = [attack for site in sites for attack in site["missed"]]
+def classifier_alone(detector: Detector, site: Recorded) -> dict:
+    with patch.object(scoring, "NETWORKS_SHARE", 0.0):
+        return self_taught(detector, site)
+
+
+VARIANTS: dict[str, Callable[[Detector, Recorded], dict]] = {
+    "Self-taught": self_taught,
+    "... `--windows 10`": partial(self_taught, windows=10),
+    "... `--windows 0`": partial(self_taught, windows=0),
+    "... `--false-alerts-per-day 0.1`": partial(self_taught, rate=0.1),
+    "... `--false-alerts-per-day 10`": partial(self_taught, rate=10),
+    "... the classifier alone": classifier_alone,
+    "... the network alone": network_alone,
+    "... the same, `--windows 0`": partial(network_alone, windows=0),
+    "... no model": lambda _, site: self_taught(without_model(), site, windows=0),
+    "After `calibrate`": partial(after_calibrate, lambda site: site.normal),
+    "... on a quarter of the traffic": partial(after_calibrate, lambda site: site.briefly),
+    "... with 5% attacks, in runs": partial(after_calibrate, lambda site: site.contaminated(False)),
+    "... with 5% attacks, scattered": partial(after_calibrate, lambda site: site.contaminated(True)),
+}
+
+
+@cache
+def _sites(folder: Path) -> dict[str, Recorded]:
+    return {each.name: Recorded.read(each) for each in sorted(folder.iterdir()) if each.is_dir()}
+
+
+def _start_worker() -> None:
+    logging.disable(logging.WARNING)
+    torch.set_num_threads(1)
+
+
+def _trained(source: Path, seed: int) -> Bundle:
+    return bundle_of(fit([*read_inputs([source]).values()], Config(seed=seed)))
+
+
+def _variant(name: str, bundle: Bundle, sites: Path) -> Results:
+    detector = detector_for(bundle, "cpu")
+    return {title: VARIANTS[name](detector, site) for title, site in _sites(sites).items()}
+
+
+def _trees(source: Path, seed: int, sites: Path) -> Results:
+    detector = boosted_trees(Trees(kind="boosted-trees"), [*read_inputs([source]).values()], seed)
+    return {title: self_taught(detector, site) for title, site in _sites(sites).items()}
+
+
+def _row(name: str, models: list[list[dict]]) -> list[object]:
+    """Each model's counts, and the mean of their other figures."""
+
+    def counts(count: Callable[[dict], int]) -> str:
+        return ", ".join(str(sum(map(count, sites))) for sites in models)
+
+    every = [site for sites in models for site in sites]
+    flagged, auc, mcc = (np.nanmean([site[key] for site in every]) for key in ("flagged", "auc", "mcc"))
+    missed = sorted({attack for site in every for attack in site["missed"]})
     click.echo(f"{name} missed: {', '.join(missed) or 'none'}", err=True)
-    return [name, f"{attacks - len(missed)} of {attacks}", true, false, f"{flagged:.2%}", f"{auc:.3f}", f"{mcc:.2f}"]
-
-
-def _variants(detector: Detector, policy: Policy) -> Iterator[tuple[str, Callable[[Recorded], dict]]]:
-    def after(flows: Traffic, site: Recorded, used: Detector = detector, windows: int = WINDOWS) -> dict:
-        chosen = replace(policy, schedule=Schedule(windows))
-        return judge(used, calibrated(used, [flows], windows), site, chosen)
-
-    plain, unfitted = without_network(detector), replace(policy, schedule=Schedule(windows=0))
-    yield "Self-taught", lambda site: judge(detector, None, site, policy)
-    yield "... heads not fitted", lambda site: judge(detector, None, site, unfitted)
-    yield "... no network", lambda site: judge(plain, None, site, unfitted)
-    yield "After `calibrate`", lambda site: after(site.normal, site)
-    yield "... on a quarter of the traffic", lambda site: after(site.briefly, site)
-    yield "... with 5% attacks, in runs", lambda site: after(site.contaminated(False), site)
-    yield "... with 5% attacks, scattered", lambda site: after(site.contaminated(True), site)
+    caught = counts(lambda site: site["attacks"] - len(site["missed"]))
+    alerts = counts(lambda site: site["true"]), counts(lambda site: site["false"])
+    return [name, caught, *alerts, f"{flagged:.2%}", f"{auc:.3f}", f"{mcc:.2f}"]
 
 
 @click.command(help=__doc__)
 @click.argument("sites", type=click.Path(path_type=Path, exists=True))
 @click.option("--model", type=click.Path(path_type=Path), default=PACKAGED_MODEL)
-@click.option("--false-alerts-per-day", default=1.0)
-def main(sites: Path, model: Path, false_alerts_per_day: float) -> None:
-    logging.getLogger("edge_agent").setLevel(logging.ERROR)
-    loaded = [Recorded.read(folder) for folder in sorted(sites.iterdir()) if folder.is_dir()]
-    variants = _variants(load_detector(model), Policy(Origin("benchmark"), false_alerts_per_day))
-    rows = [_row(name, [*map(judged, loaded)]) for name, judged in variants]
-    print_table(sites.name, ["Detector", "Caught", "By alerts", "False alerts", "Normal flagged", "AUC", "MCC"], rows)
+@click.option("--source", type=click.Path(path_type=Path, exists=True), help="The model's training traffic.")
+@click.option("--seeds", default=3, help="With --source: boosted trees for each, and a new model for each but 0.")
+@click.option("--apart", multiple=True, help="A site for a second table.")
+@click.option("--jobs", default=1, help="Processes; each takes up to 4 GB.")
+def main(sites: Path, model: Path, source: Path | None, seeds: int, apart: tuple[str, ...], jobs: int) -> None:
+    runs: dict[str, list[Future[Results]]] = {name: [] for name in VARIANTS}
+    with ProcessPoolExecutor(jobs, initializer=_start_worker) as pool:
+
+        def try_out(bundle: Bundle) -> None:
+            for name in VARIANTS:
+                runs[name].append(pool.submit(_variant, name, bundle, sites))
+
+        trainings = [pool.submit(_trained, source, seed) for seed in range(1, seeds)] if source else []
+        if source:
+            runs["Boosted trees, self-taught"] = [pool.submit(_trees, source, seed, sites) for seed in range(seeds)]
+        try_out(Bundle.load(model))
+        for training in trainings:
+            try_out(training.result())
+    names = [*runs["Self-taught"][0].result()]
+    for chosen in filter(None, (names, apart)):
+        results = {name: [[run.result()[site] for site in chosen] for run in own] for name, own in runs.items()}
+        attacks = sum(site["attacks"] for site in results["Self-taught"][0])
+        title = f"{len(chosen)} sites, {attacks} attacks"
+        print_table(title, ["Detector", *_COLUMNS], [_row(name, models) for name, models in results.items()])
 
 
 if __name__ == "__main__":

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -32,8 +33,8 @@ def _seconds(work: Callable[[], object], repeats: int = 1) -> float:
 
 
 def _every_window(scorer: Scorer, model: Model, seen: np.ndarray) -> None:
-    windows, layout = scorer.windows(seen)[1], scorer.detector.layout
-    model(*layout.inputs(layout.rows(windows.rows[windows.members])), scorer.heads)
+    windows, detector = scorer.windows(seen)[1], replace(scorer.detector, model=model)
+    detector.scores(windows.rows[windows.members], (windows.window_of, windows.step_of), scorer.heads)
 
 
 def measure() -> None:
@@ -63,7 +64,7 @@ def measure() -> None:
     on_device = _seconds(lambda: calibrated(ours, [normal]), 3)
     stage_two = _seconds(lambda: adapt(checkpoint, [normal], [normal]))
     imagining = _seconds(lambda: build_windows([normal], config))
-    count = len(build_windows([normal], config)[0])
+    count = len(build_windows([normal], config)[0].normal([])[0])
     one, three = (_seconds(partial(fit, [normal], config.changed({"fit.epochs": epochs}))) for epochs in (1, 3))
     fitting = [
         ["Calibration from 100 windows", f"{on_device:.2f} s"],

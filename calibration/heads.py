@@ -9,12 +9,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration.score import flow_scores
-
 # The pull toward the trained head, in flows' worth of evidence. Without it a head would normalise an attack away.
 SHRINKAGE = 30.0
-# Features that don't deviate add nothing to a score, but a little weight on them keeps the correction local.
-UNSCORED_WEIGHT = 0.03
 
 
 class Heads(NamedTuple):
@@ -36,9 +32,10 @@ class Outputs(NamedTuple):
 
 
 Model = Callable[[np.ndarray, np.ndarray, Heads], Outputs]  # features (B, T, F), context (B, T, C), heads
+Errors = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]  # given and rebuilt, to errors and weights
 
 
-def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.ndarray, is_published: bool) -> Heads:
+def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.ndarray, errors: Errors) -> Heads:
     """Heads under which these normal windows score lower. Steps that are all zeros are padding.
 
     The reconstruction is linear in the output head's weights, so this is one ridge regression per feature, on the
@@ -46,9 +43,7 @@ def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.nd
     """
     outputs = model(features, context, trained)
     summary = np.column_stack([outputs.latents.mean(axis=1), np.ones(len(features))]).astype(np.float64)  # (B, L+1)
-    error, weights = features - outputs.reconstruction, np.ones(features.shape)
-    if not is_published:
-        error, weights = flow_scores(features, outputs.reconstruction)[0], np.where(features > 0, 1, UNSCORED_WEIGHT)
+    error, weights = errors(features, outputs.reconstruction)
     weights *= np.any(features, axis=2, keepdims=True) | np.any(context, axis=2, keepdims=True)
     change = np.zeros((2, summary.shape[1], features.shape[2]))
     for feature in range(features.shape[2]):

@@ -91,7 +91,7 @@ class Engine:
 
     @property
     def threshold(self) -> float:
-        return SUSPECT if self.detector.published_threshold is not None else self._sensitivity.threshold
+        return self.detector.scoring.bar or self._sensitivity.threshold
 
     @property
     def progress(self) -> float:
@@ -186,7 +186,7 @@ class Engine:
         """Builds what judges flows until the next refit."""
         site, schedule = self.site, self.policy.schedule
         self._sensitivity = Sensitivity(site.episodes, site.fitted_at or 0.0, self.policy.false_alerts_per_day)
-        self.tracker.suspect = SUSPECT if self.detector.published_threshold else min(SUSPECT, self.threshold / 2)
+        self.tracker.suspect = self.detector.scoring.bar or min(SUSPECT, self.threshold / 2)
         self._inside = Inside(site, schedule, self.policy.mute, self._carriers, self.is_lenient)
         if site.fitted_at is None:
             return
@@ -210,9 +210,7 @@ class Engine:
     def _bar(self, finding: Finding) -> float:
         if self.policy.trust == "all" or (self.is_lenient and not finding.is_blatant):
             return math.inf
-        if self.detector.published_threshold is not None:
-            return SUSPECT
-        return self._sensitivity.bar(finding)
+        return self.detector.scoring.bar or self._sensitivity.bar(finding)
 
     def _judged(self, seen: np.ndarray, operations: np.ndarray, topics: np.ndarray) -> Iterator[Judged]:
         site = self.site

@@ -11,8 +11,9 @@ from train.checkpoint import Checkpoint
 
 
 def bundle_of(checkpoint: Checkpoint) -> Bundle:
+    """An adapted checkpoint's heads are its target's, so that every refit on the device starts from them."""
     graph = onnx_graph(checkpoint.network, checkpoint.layout)
-    bundle = Bundle(graph, checkpoint.layout, checkpoint.heads, checkpoint.published_threshold)
+    bundle = Bundle(graph, checkpoint.layout, checkpoint.detector().heads, checkpoint.scoring)
     check_parity(OnnxRuntime(graph), checkpoint.run, bundle, ("ONNX Runtime", "PyTorch"))
     return bundle
 

@@ -39,8 +39,6 @@ def export(model: Path | None, output: Path, trt: bool, profile: Path | None) ->
         bundle = bundle_of(checkpoint)
         if profile:
             site = profile_of(checkpoint, bundle)
-        elif checkpoint.target:
-            log.warning("the target's heads are not part of a bundle; add --profile STATE_DIR to write them")
     (with_engine(bundle) if trt else bundle).save(output)
     log.info("wrote %s", output)
     if profile:

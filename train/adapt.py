@@ -17,7 +17,7 @@ from train.batches import Batch, WindowStore
 from train.checkpoint import Checkpoint, Target
 from train.config import Config
 from train.corpus.build import Corpus, build_windows
-from train.fit import published_scores, published_threshold, validation_loss
+from train.fit import published_scores, published_scoring, validation_loss
 from train.hardware import pick_device
 from train.losses import (
     MemoryBank,
@@ -46,7 +46,7 @@ def adapt(
 ) -> Checkpoint:
     """`source` and `target` are arrays of FLOW records. The result's `target` holds the new site's heads.
 
-    With no source, the source's sites and intrusions are imagined from the target's own normal flows.
+    With no source, the source's sites are imagined from the target's own normal flows.
     """
     config = _checked(parent, config)
     if not source and config.adapt.heads != "none" and (config.is_published or not config.imagined_sites):
@@ -54,7 +54,7 @@ def adapt(
     seen = observed(replace(parent, target=None).detector(), target)
     if config.adapt.heads == "none":
         return replace(parent, config=config, history=[], target=Target(parent.heads, stored(seen)))
-    windows = target_windows(parent.layout, seen, config)
+    windows = target_windows(seen, config)
     if config.adapt.trim:
         store = WindowStore(windows, parent.layout, torch.device("cpu"))
         errors = published_scores(parent.network, store, affines(parent.heads))
@@ -62,7 +62,8 @@ def adapt(
     log.info("adapting to %d target windows", len(windows))
     is_held = np.arange(1, len(windows) + 1) % _HOLD_OUT_EVERY == 0
     domain = (windows[~is_held], windows[is_held]) if is_held.any() else (windows, windows)
-    tuner = _Tuner(parent, config, [_source_windows(source or [flows_of(seen)], config), domain])
+    domains = [_source_windows(source or [flows_of(seen)], config), domain]
+    tuner = _Tuner(parent, config, domains, noises=[config.noise, 0.0])
     source_heads, target_heads = tuner.run()
     return tuner.result(source_heads, Target(target_heads, stored(seen)))
 
@@ -81,7 +82,8 @@ def pretrain_heads(parent: Checkpoint, networks: list[list[np.ndarray]], config:
     if len(usable) < len(networks):
         log.warning("%d folders have too few flows to be domains of their own", len(networks) - len(usable))
     pooled = [flows for network in networks for flows in network]
-    tuner = _Tuner(parent, config, [_source_windows(part, config, n) for n, part in enumerate([pooled, *usable])])
+    domains = [_source_windows(part, config, n) for n, part in enumerate([pooled, *usable])]
+    tuner = _Tuner(parent, config, domains, noises=[config.noise] * len(domains))
     return tuner.result(Heads(*(np.mean(parts, axis=0) for parts in zip(*tuner.run(), strict=True))))
 
 
@@ -104,13 +106,14 @@ def _source_windows(recordings: list[np.ndarray], config: Config, domain: int = 
 class _Tuner:
     """The first domain is the source. Each update takes it and one of the others, in turn."""
 
-    def __init__(self, parent: Checkpoint, config: Config, domains: list[Domain]) -> None:
+    def __init__(self, parent: Checkpoint, config: Config, domains: list[Domain], noises: list[float]) -> None:
         self._parent, self._config, settings = parent, config, config.adapt
         device = pick_device(config.device)
         torch.manual_seed(config.seed)
         self._network = copy.deepcopy(parent.network).requires_grad_(False).to(device)
         self._training, self._validation = (
-            [WindowStore(corpus, parent.layout, device) for corpus in part] for part in zip(*domains, strict=True)
+            [WindowStore(corpus, parent.layout, device, noise) for corpus, noise in zip(part, noises, strict=True)]
+            for part in zip(*domains, strict=True)
         )
         self._pairs = [[Head(start) for start in affines(parent.heads)] for _ in domains]
         self._heads = nn.ModuleList(head for pair in self._pairs for head in pair).to(device)
@@ -140,18 +143,18 @@ class _Tuner:
         return [Heads(*(part.numpy(force=True) for head in pair for part in head.folded())) for pair in self._pairs]
 
     def result(self, heads: Heads, target: Target | None = None) -> Checkpoint:
-        parent, threshold = self._parent, None
+        parent, scoring = self._parent, self._parent.scoring
         if self._config.is_published:
             normal = self._validation[0]
-            threshold = published_threshold(self._network, normal, affines(heads, normal.device))
-        return Checkpoint(self._config, parent.layout, parent.network, heads, threshold, self._progress.history, target)
+            scoring = published_scoring(self._network, normal, affines(heads, normal.device))
+        return Checkpoint(self._config, parent.layout, parent.network, heads, scoring, self._progress.history, target)
 
     def _update(self, domain: int) -> dict[str, Tensor]:
         config, settings = self._config, self._config.adapt
         source, target = (self._training[index].sample(settings.batch) for index in (0, domain))
         from_source = self._network(source.features, source.context, self._pairs[0])
         passes = [(source, from_source)]
-        if self._training[0].has_intrusions and not self._training[domain].has_intrusions:
+        if self._training[0].noise and not self._training[domain].noise:
             # Heads that saw only normal windows would learn to rebuild everything, attacks too.
             both = Batch(*map(torch.cat, zip(source, target, strict=True)))
             output = self._network(both.features, both.context, self._pairs[domain])
@@ -187,9 +190,9 @@ class _Tuner:
 
     def _contrastive(self, source: Batch, from_source: Output, target: Batch, from_target: Output) -> Tensor:
         settings, latents = self._config.adapt, torch.cat([from_source.latents, from_target.latents])
-        summaries, known = latents.mean(dim=1), source.injected.any(dim=1)
+        summaries, known = latents.mean(dim=1), source.is_noise.any(dim=1)
         self._bank.remember(summaries[: len(known)], known)
-        odd = torch.cat([known, self._bank.pseudo_labels(summaries[len(known) :]) | target.injected.any(dim=1)])
+        odd = torch.cat([known, self._bank.pseudo_labels(summaries[len(known) :]) | target.is_noise.any(dim=1)])
         local = local_contrast(
             latents, torch.cat([source.weights, target.weights]), settings.margin, settings.temperature
         )
@@ -215,4 +218,4 @@ def _critic(latent: int) -> nn.Module:
 
 
 def _normal_summaries(batch: Batch, output: Output) -> Tensor:
-    return output.latents.mean(dim=1)[~batch.injected.any(dim=1)]
+    return output.latents.mean(dim=1)[~batch.is_noise.any(dim=1)]

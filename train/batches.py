@@ -10,15 +10,16 @@ from torch import Tensor
 from edge_agent.features.windows import Layout
 from train.config import Config
 from train.corpus.build import Corpus
+from train.noise import Noise
 
 _SAMPLED_STEPS = 400_000
-_SMALLEST_SCALE = 0.3  # so that a trait that training hardly saw doesn't reach the network as a huge number
+SMALLEST_SCALE = 0.3  # so that a trait that training hardly saw doesn't reach the network as a huge number
 
 
 class Batch(NamedTuple):
     features: Tensor  # (B, T, F)
     context: Tensor  # (B, T, C)
-    injected: Tensor  # (B, T)
+    is_noise: Tensor  # (B, T)
     weights: Tensor  # (B, T)
 
 
@@ -26,20 +27,22 @@ def layout_for(corpus: Corpus, config: Config) -> Layout:
     """Standardises by the training windows' statistics. Deviations keep their own scale, on which they're scored."""
     rebuilt, context = config.roles()
     every = 1 + corpus.weights.size // _SAMPLED_STEPS
-    sample = corpus.values[::every][corpus.weights[::every] > 0].astype(np.float64)
-    mean, scale = sample.mean(axis=0), np.maximum(sample.std(axis=0), _SMALLEST_SCALE)
+    values, weights = corpus[::every].normal(rebuilt + context)
+    sample = values[weights > 0].astype(np.float64)
+    mean, scale = sample.mean(axis=0), np.maximum(sample.std(axis=0), SMALLEST_SCALE)
     if not config.is_published:
         mean[: len(rebuilt)], scale[: len(rebuilt)] = 0, 1
     return Layout(rebuilt, context, config.steps, mean.tolist(), scale.tolist())
 
 
 class WindowStore:
-    """The whole corpus stays on the device in half precision, so a batch costs no transfer."""
+    """A corpus's normal windows. All stay on the device in half precision, so a batch costs no transfer."""
 
-    def __init__(self, corpus: Corpus, layout: Layout, device: torch.device) -> None:
-        self.device, self.has_intrusions = device, bool(corpus.injected.any())
-        self._values, self._injected, self._weights = (
-            torch.from_numpy(part).to(device) for part in (corpus.values, corpus.injected, corpus.weights)
+    def __init__(self, corpus: Corpus, layout: Layout, device: torch.device, noise: float = 0.0) -> None:
+        """`noise` is the share of windows that get some."""
+        self.device, self.noise = device, Noise(layout, noise, device) if noise else None
+        self._values, self._weights = (
+            torch.from_numpy(part).to(device) for part in corpus.normal(layout.features + layout.context)
         )
         self._mean, self._scale = torch.tensor([layout.mean, layout.scale], device=device)
         self._width = len(layout.features)
@@ -47,14 +50,18 @@ class WindowStore:
     def __len__(self) -> int:
         return len(self._values)
 
-    def __getitem__(self, chosen: Tensor | slice) -> Batch:
+    def batch(self, chosen: Tensor | slice, random: torch.Generator | None = None) -> Batch:
         weights = self._weights[chosen].float()
         rows = (self._values[chosen].float() - self._mean) / self._scale * weights[..., None]
-        return Batch(rows[..., : self._width], rows[..., self._width :], self._injected[chosen], weights)
+        features, context = rows[..., : self._width], rows[..., self._width :]
+        if self.noise:
+            return Batch(*self.noise(features, context, weights > 0, random), weights)
+        return Batch(features, context, torch.zeros_like(weights, dtype=torch.bool), weights)
 
     def sample(self, size: int) -> Batch:
-        return self[torch.randint(len(self), (size,), device=self.device)]
+        return self.batch(torch.randint(len(self), (size,), device=self.device))
 
     def in_order(self) -> Iterator[Batch]:
-        size = 1 + (1 << 15) // self._values.shape[1]
-        return (self[start : start + size] for start in range(0, len(self), size))
+        """With the same noise each time."""
+        size, random = 1 + (1 << 15) // self._values.shape[1], torch.Generator(self.device).manual_seed(0)
+        return (self.batch(slice(start, start + size), random) for start in range(0, len(self), size))

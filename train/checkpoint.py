@@ -16,12 +16,14 @@ from edge_agent.features.catalog import FEATURES
 from edge_agent.features.windows import Layout
 from edge_agent.files import replacing
 from edge_agent.inference.bundle import Bundle
+from edge_agent.inference.classifier import Classifier
 from edge_agent.inference.scorer import Detector
+from edge_agent.inference.scoring import Scoring, stored_scoring
 from train.config import Config
 from train.graph_weights import load_graph_weights
 from train.network import Network, affines
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the first had no classifier
 
 
 def network_for(layout: Layout, config: Config) -> Network:
@@ -62,14 +64,14 @@ class Checkpoint:
     layout: Layout
     network: Network  # on the CPU, in evaluation mode
     heads: Heads  # the bundle's trained heads
-    published_threshold: float | None = None
+    scoring: Scoring
     history: list[dict[str, float]] = field(default_factory=list)  # the latest stage's losses, by epoch
     target: Target | None = None
 
     def detector(self) -> Detector:
         """Runs PyTorch, with the target's heads if there are any."""
         heads = self.target.heads if self.target else self.heads
-        return Detector(self.run, self.layout, heads, self.published_threshold, backend="pytorch")
+        return Detector(self.run, self.layout, heads, self.scoring, backend="pytorch")
 
     @torch.no_grad()
     def run(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
@@ -83,9 +85,11 @@ class Checkpoint:
             "layout": asdict(self.layout),
             "weights": self.network.state_dict(),
             "heads": [torch.tensor(part) for part in self.heads],
-            "published_threshold": self.published_threshold,
+            "published_threshold": self.scoring.threshold,
             "history": self.history,
         }
+        if classifier := self.scoring.classifier:
+            content["classifier"] = classifier.features, [torch.tensor(layer) for layer in classifier.layers]
         if self.target:
             content["target_heads"] = [torch.tensor(part) for part in self.target.heads]
             content["target_seen"] = torch.from_numpy(
@@ -100,13 +104,15 @@ class Checkpoint:
         layout, stored = bundle.layout, onnx.load_from_string(bundle.graph).graph.initializer
         weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in stored}
         hidden, latent = weights["latent_w"].shape
-        features = tuple(name for name in FEATURES if name in layout.features + layout.context)
+        classifier = bundle.scoring.classifier
+        read = layout.features + layout.context + (classifier.features if classifier else [])
+        features = tuple(name for name in FEATURES if name in read)
         config = Config(features=features, steps=layout.steps, hidden=hidden, latent=latent)
-        if bundle.published_threshold is not None:
+        if bundle.scoring.threshold is not None:
             config = config.changed({"scoring": "published", "imagined_sites": 0, "stride": layout.steps // 2})
         network = network_for(layout, config).eval()
         load_graph_weights(network, weights)
-        return cls(config, layout, network, bundle.heads, bundle.published_threshold)
+        return cls(config, layout, network, bundle.heads, bundle.scoring)
 
     @classmethod
     def load(cls, path: Path) -> Checkpoint:
@@ -125,6 +131,9 @@ class Checkpoint:
                     seen["flow"]["vlan"] = 0
                 target = Target(Heads(*(part.numpy() for part in content["target_heads"])), seen)
             heads = Heads(*(part.numpy() for part in content["heads"]))
-            return cls(config, layout, network, heads, content["published_threshold"], content["history"], target)
+            names, layers = content.get("classifier", (None, ()))
+            classifier = names and Classifier(names, [layer.numpy() for layer in layers])
+            scoring = stored_scoring(content["published_threshold"], classifier)
+            return cls(config, layout, network, heads, scoring, content["history"], target)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise UserError(f"{path} isn't a finished checkpoint of this release; train it again") from error

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from edge_agent.errors import UserError
-from edge_agent.features.catalog import DEVIATIONS, FEATURES, FLOW_TRAITS
+from edge_agent.features.catalog import DEVIATIONS, FEATURES, FLOW_TRAITS, MEASURE_NAMES
 from train.tables import ColumnMapping
 
 Width = Annotated[int, Field(ge=1, le=4096)]
@@ -28,15 +28,25 @@ class Section(BaseModel):
 
 
 class Fit(Section):
-    epochs: PositiveInt = 5
+    epochs: PositiveInt = 3
     batch: PositiveInt = 256
     learning_rate: PositiveFloat = 6e-3
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     patience: PositiveInt = 3
     weight_decay: NonNegativeFloat = 0.03
     context_dropout: float = Field(default=0.03, ge=0, lt=1)
+    noise: float = Field(default=0.25, ge=0, lt=1)
     kl_weight: NonNegativeFloat = 1e-4
     kl_warmup_epochs: NonNegativeFloat = 1.0
+
+
+class Classify(Section):
+    hidden: Width = 64
+    flows: PositiveInt = 2_000_000
+    epochs: PositiveInt = 10
+    batch: PositiveInt = 1024
+    weight_decay: NonNegativeFloat = 0.1
+    context_dropout: float = Field(default=0.06, ge=0, lt=1)
 
 
 class Adapt(Section):
@@ -67,16 +77,21 @@ class Config(Section):
     stride: PositiveInt = 4
     imagined_sites: NonNegativeInt = 6000
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.04
-    hidden: Width = 48
-    latent: Width = 24
+    hidden: Width = 32
+    latent: Width = 16
     variational: bool = True
     fit: Fit = Fit()
+    classifier: Classify = Classify()
     adapt: Adapt = Adapt()
     columns: ColumnMapping | None = None
 
     @property
     def is_published(self) -> bool:
         return self.scoring == "published"
+
+    @property
+    def noise(self) -> float:
+        return 0.0 if self.is_published else self.fit.noise
 
     def roles(self) -> tuple[list[str], list[str]]:
         """The features that the network rebuilds, and those that are its context."""
@@ -88,6 +103,8 @@ class Config(Section):
         else:
             implied = [name for name in DEVIATIONS if name.removeprefix("odd_") in names]
             rebuilt = [name for name in names if name in DEVIATIONS] or implied
+            # Noise changes a deviation and not its measure, which would give it away. The classifier reads those.
+            names = [name for name in names if name not in MEASURE_NAMES]
         if not rebuilt:
             raise UserError('features has no deviation or measure to score; add one, or set scoring = "published"')
         return rebuilt, [name for name in names if name not in rebuilt]

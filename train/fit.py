@@ -1,4 +1,4 @@
-"""Stage I: the encoder and the decoder, on normal traffic."""
+"""Stage I: the encoder and the decoder, on normal traffic; then the classifier."""
 
 import logging
 import zlib
@@ -15,8 +15,10 @@ from tqdm import tqdm
 from calibration.heads import Heads
 from calibration.score import window_errors
 from edge_agent.errors import UserError
+from edge_agent.inference.scoring import DeviationScoring, PublishedScoring, Scoring
 from train.batches import Batch, WindowStore, layout_for
 from train.checkpoint import Checkpoint, network_for, read_tensors, write_tensors
+from train.classifier import fit_classifier
 from train.config import Config
 from train.corpus.build import build_windows
 from train.hardware import from_first_process, pick_device, processes, rank
@@ -35,10 +37,8 @@ def fit(recordings: list[np.ndarray], config: Config, state: Path | None = None,
     device = pick_device(config.device)
     corpora = build_windows(recordings, config)
     layout = layout_for(corpora[0], config)
-    training, validation = (WindowStore(corpus, layout, device) for corpus in corpora)
+    training, validation = (WindowStore(corpus, layout, device, config.noise) for corpus in corpora)
     log.info("training on %d windows, validating on %d, on %s", len(training), len(validation), device)
-    if not (config.imagined_sites or config.is_published):
-        log.warning("with no imagined sites, the network can learn to rebuild attacks too, and then misses them")
     torch.manual_seed(config.seed)
     network = network_for(layout, config).to(device)
     trainer = _Trainer(network, training, config)
@@ -53,9 +53,15 @@ def fit(recordings: list[np.ndarray], config: Config, state: Path | None = None,
         if state and rank() == 0:
             write_tensors(state, {"run": run, **trainer.state()})
     network.load_state_dict(trainer.progress.best_weights)
-    threshold = published_threshold(network, validation) if config.is_published else None
+    history = trainer.progress.history
+    del trainer, training  # the classifier needs their memory
+    scoring: Scoring
+    if config.is_published:
+        scoring = published_scoring(network, validation)
+    else:
+        scoring = DeviationScoring(fit_classifier(*corpora, config, device) if config.imagined_sites else None)
     heads = Heads.identity(config.latent, len(layout.features))
-    return Checkpoint(config, layout, network.cpu().eval(), heads, threshold, trainer.progress.history)
+    return Checkpoint(config, layout, network.cpu().eval(), heads, scoring, history)
 
 
 def _saved_state(path: Path) -> dict[str, Any] | None:
@@ -87,10 +93,10 @@ def published_scores(
     return np.concatenate([window_errors(given.cpu().numpy(), rebuilt.cpu().numpy()) for given, rebuilt in pairs])
 
 
-def published_threshold(network: Network, normal: WindowStore, heads: Sequence[Head | Affine] | None = None) -> float:
-    scores = published_scores(network, normal, heads)
-    is_clean = torch.cat([~batch.injected.any(dim=1) for batch in normal.in_order()]).cpu().numpy()
-    return float(np.percentile(scores[is_clean], PUBLISHED_PERCENTILE))
+def published_scoring(
+    network: Network, normal: WindowStore, heads: Sequence[Head | Affine] | None = None
+) -> PublishedScoring:
+    return PublishedScoring(float(np.percentile(published_scores(network, normal, heads), PUBLISHED_PERCENTILE)))
 
 
 class _Objective(nn.Module):
@@ -163,7 +169,7 @@ class _Trainer:
         totals = torch.zeros(2, device=device)
         for update, chosen in enumerate(tqdm(batches, f"epoch {epoch + 1}", disable=rank() > 0 or None, leave=False)):
             warmth = min((epoch + update / self._updates) / max(config.fit.kl_warmup_epochs, 1e-9), 1)
-            totals += self._update(self._windows[chosen], config.fit.kl_weight * warmth)
+            totals += self._update(self._windows.batch(chosen), config.fit.kl_weight * warmth)
         reconstruction, kl = (totals / self._updates).tolist()
         loss = from_first_process(validation_loss(self._network, validation, config))
         self.progress.record(self._network, {"reconstruction": reconstruction, "kl": kl, "validation": loss})

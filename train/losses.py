@@ -11,17 +11,14 @@ def _mean_over(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1e-6)
 
 
-INTRUSION_WEIGHT = 2.0  # where a step could be either, leaving it unexplained is the lesser error
-
-
 def reconstruction_loss(rebuilt: Tensor, batch: Batch, published: bool) -> Tensor:
-    """Squared error per step. A generated intrusion's target is 0: the network is to leave it unexplained.
+    """Squared error per step. A noisy step's target is 0: the network is to leave it unexplained.
 
-    The published loss is the plain mean. Ours is relative to the step's size, so floods don't drown quiet attacks.
+    The published loss is the plain mean. Ours is relative to the step's size, so that large ones don't drown the rest.
     """
-    errors = (rebuilt.float() - batch.features * ~batch.injected[..., None]).square()
+    errors = (rebuilt.float() - batch.features * ~batch.is_noise[..., None]).square()
     per_step = errors.mean(dim=-1) if published else errors.sum(dim=-1) / (1 + batch.features.square().sum(dim=-1))
-    return _mean_over(per_step, batch.weights * torch.where(batch.injected, INTRUSION_WEIGHT, 1.0))
+    return _mean_over(per_step, batch.weights)
 
 
 def kl_loss(mean: Tensor, log_variance: Tensor, attention: Tensor) -> Tensor:

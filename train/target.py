@@ -4,9 +4,7 @@ import numpy as np
 
 from edge_agent.errors import UserError
 from edge_agent.features.activity import MEASURED_FLOW
-from edge_agent.features.catalog import FEATURES
 from edge_agent.features.services import hashed
-from edge_agent.features.windows import Layout
 from edge_agent.habits.table import habit_keys
 from edge_agent.inference.scorer import Detector
 from edge_agent.offline import attack_free
@@ -38,8 +36,8 @@ def stored(seen: np.ndarray) -> np.ndarray:
     return kept
 
 
-def target_windows(layout: Layout, seen: np.ndarray, config: Config) -> Corpus:
+def target_windows(seen: np.ndarray, config: Config) -> Corpus:
     """Spread over all the traffic, and cut as the model's training windows were."""
-    rows, streams = held_out_rows(seen, [FEATURES.index(name) for name in layout.features + layout.context])
+    rows, streams = held_out_rows(seen)
     windows = strided(rows, np.zeros_like(streams) if config.is_published else streams, config)
     return windows[np.unique(np.linspace(0, len(windows) - 1, config.adapt.windows).astype(int))]

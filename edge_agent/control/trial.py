@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from calibration.score import SUSPECT, flow_scores, window_errors
+from calibration.score import SUSPECT
 from edge_agent.capture.files import stream_traffic
 from edge_agent.control.decide import stored
 from edge_agent.engine import Engine, Policy
@@ -49,13 +49,9 @@ def _suspects(detector: Detector, windows: np.ndarray) -> int:
         return 0
     padding = max(layout.steps - held_out.shape[1], 0)  # they may have been drawn for another model
     held_out = np.pad(held_out, ((0, 0), (padding, 0), (0, 0)))[:, -layout.steps :]
-    given, context = layout.inputs(layout.rows(held_out))
-    rebuilt = detector.model(given, context, fitted_heads(detector, windows[::2])).reconstruction
-    if detector.published_threshold is None:
-        is_calm = flow_scores(given[:, -1], rebuilt[:, -1])[1] <= SUSPECT
-    else:
-        is_calm = window_errors(given, rebuilt) <= detector.published_threshold
-    return int(np.sum(~is_calm))  # which counts a score that is not a number
+    place = np.arange(len(held_out)), np.full(len(held_out), layout.steps - 1)
+    scores = detector.scores(held_out, place, fitted_heads(detector, windows[::2]))[1]
+    return int(np.sum(~(scores <= SUSPECT)))  # which counts a score that is not a number
 
 
 def compare(candidate: Detector, state: StateFolder, backend: str) -> list[str]:

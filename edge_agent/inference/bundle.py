@@ -1,4 +1,4 @@
-"""A model on disk: the ONNX graph, its manifest and its trained heads."""
+"""A model on disk: the ONNX graph, its manifest, its trained heads and its classifier."""
 
 import hashlib
 import io
@@ -7,6 +7,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -14,9 +15,12 @@ from calibration.heads import Heads
 from edge_agent.errors import UserError
 from edge_agent.features.windows import Layout
 from edge_agent.files import PACKAGED_MODEL, replacing
+from edge_agent.inference.classifier import Classifier
+from edge_agent.inference.scoring import Scoring, stored_scoring
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # the first had no classifier
 GRAPH, HEADS, ENGINE, MANIFEST = "model.onnx", "heads.npz", "model.engine", "manifest.json"
+CLASSIFIER = "classifier.npz"
 
 
 @dataclass(frozen=True)
@@ -33,7 +37,7 @@ class Bundle:
     graph: bytes
     layout: Layout
     heads: Heads
-    published_threshold: float | None = None  # set for a model that scores as the paper does
+    scoring: Scoring
     engine: Engine | None = None
     name: str = ""  # for people; `rollout` gives one
 
@@ -44,13 +48,15 @@ class Bundle:
     @property
     def files(self) -> dict[str, bytes]:
         """The manifest is last: until it's there, the hashes show that the bundle is incomplete."""
-        heads = io.BytesIO()
-        np.savez(heads, **self.heads._asdict())
-        files = {GRAPH: self.graph, HEADS: heads.getvalue()} | ({ENGINE: self.engine.plan} if self.engine else {})
+        files = {GRAPH: self.graph, HEADS: _packed(self.heads._asdict())}
+        if self.scoring.classifier:
+            files[CLASSIFIER] = _packed(self.scoring.classifier.arrays)
+        if self.engine:
+            files[ENGINE] = self.engine.plan
         manifest = {
             "format_version": FORMAT_VERSION,
             "sha256": {name: _hash(content) for name, content in files.items()},
-            "published_threshold": self.published_threshold,
+            "published_threshold": self.scoring.threshold,
             "engine": self.engine and {"tensorrt": self.engine.tensorrt, "gpu": self.engine.gpu},
             "layout": asdict(self.layout),
             **({"name": self.name} if self.name else {}),
@@ -59,11 +65,12 @@ class Bundle:
 
     def save(self, folder: Path) -> None:
         folder.mkdir(parents=True, exist_ok=True)
-        for name, content in self.files.items():
+        files = self.files
+        for name, content in files.items():
             with replacing(folder / name) as file:
                 file.write(content)
-        if not self.engine:
-            (folder / ENGINE).unlink(missing_ok=True)
+        for name in {CLASSIFIER, ENGINE} - files.keys():
+            (folder / name).unlink(missing_ok=True)
 
     @classmethod
     def load(cls, folder: Path = PACKAGED_MODEL) -> Bundle:
@@ -77,14 +84,16 @@ class Bundle:
             if manifest["format_version"] > FORMAT_VERSION:
                 raise UserError(f"the model bundle {folder} is from a newer release; upgrade cda-adn")
             built = manifest.get("engine")
-            files = {name: content_of(name) for name in (GRAPH, HEADS, *([ENGINE] if built else []))}
+            optional = (name for name in (CLASSIFIER, ENGINE) if name in manifest["sha256"])
+            files = {name: content_of(name) for name in (GRAPH, HEADS, *optional)}
             for name, content in files.items():
                 if _hash(content) != manifest["sha256"][name]:
                     raise UserError(f"the model bundle {folder} is damaged: {name} doesn't match its hash; {remedy}")
             heads = Heads(**np.load(io.BytesIO(files[HEADS])))
             engine = Engine(files[ENGINE], **built) if built else None
-            layout, threshold = Layout(**manifest["layout"]), manifest["published_threshold"]
-            return cls(files[GRAPH], layout, heads, threshold, engine, str(manifest.get("name", "")))
+            classifier = Classifier.of(np.load(io.BytesIO(files[CLASSIFIER]))) if CLASSIFIER in files else None
+            layout, scoring = Layout(**manifest["layout"]), stored_scoring(manifest["published_threshold"], classifier)
+            return cls(files[GRAPH], layout, heads, scoring, engine, str(manifest.get("name", "")))
         except OSError as error:
             raise UserError(f"can't read the model bundle: {error.filename}: {error.strerror}; {remedy}") from error
         except (ValueError, KeyError, TypeError) as error:
@@ -96,6 +105,12 @@ def name_in(folder: Path) -> str:
     with suppress(OSError, ValueError, KeyError, TypeError):
         return str(json.loads((folder / MANIFEST).read_bytes())["name"])
     return "packaged" if folder.resolve() == PACKAGED_MODEL.resolve() else folder.resolve().name
+
+
+def _packed(arrays: dict[str, Any]) -> bytes:
+    file = io.BytesIO()
+    np.savez(file, **arrays)
+    return file.getvalue()
 
 
 def _hash(content: bytes) -> str:

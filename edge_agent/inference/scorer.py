@@ -5,10 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.heads import Heads, Model
-from calibration.score import SUSPECT, flow_scores, window_errors
 from edge_agent.features.catalog import FEATURES
 from edge_agent.features.windows import Layout, Windower, Windows
 from edge_agent.habits.baseline import Baseline, Features
+from edge_agent.inference.classifier import Place
+from edge_agent.inference.scoring import Scoring
 
 _STEPS_AT_ONCE = 2048  # keeps the network's intermediate values in the processor's cache
 
@@ -20,9 +21,14 @@ class Detector:
     model: Model
     layout: Layout
     heads: Heads  # as trained
-    published_threshold: float | None = None  # set for a model that scores as the paper does
+    scoring: Scoring
     graph_hash: str = ""
     backend: str = ""
+
+    def scores(self, windows: np.ndarray, place: Place, heads: Heads) -> tuple[np.ndarray, np.ndarray]:
+        """The errors and scores of some flows in these windows of FEATURES."""
+        given, context = self.layout.inputs(self.layout.rows(windows))
+        return self.scoring.scores(windows, given, self.model(given, context, heads).reconstruction, place)
 
 
 @dataclass(frozen=True)
@@ -46,18 +52,12 @@ class Scorer:
         return features, self._cut(seen, features, None)
 
     def _cut(self, seen: np.ndarray, features: Features, is_wanted: np.ndarray | None) -> Windows:
-        streams, seconds = features.streams, seen["flow"]["emitted"]
-        if self.detector.published_threshold is not None:  # the paper's windows run over the whole site
-            streams = seconds = np.zeros_like(streams)
+        streams, seconds = self.detector.scoring.streams(features, seen["flow"]["emitted"])
         return self._windower.cut(features.values, streams, seconds, is_wanted)
 
     def score(self, seen: np.ndarray) -> Scored:
         features, names = self.baseline.features(seen), self.detector.layout.features
-        is_wanted, is_first = np.ones(len(seen), bool), np.zeros(len(seen), bool)
-        if self.detector.published_threshold is None:
-            # A flow that deviates in nothing scores exactly 0 whatever the network says, so it needn't be asked.
-            is_wanted[:] = features.values.T[[FEATURES.index(name) for name in names]].any(axis=0)
-            is_first = features["new_channel"] > 0
+        is_wanted, is_first = self.detector.scoring.asked(features, names)
         errors, scores = np.zeros((len(seen), len(names)), np.float32), np.zeros(len(seen), np.float32)
         scored = Scored(seen, features, self._cut(seen, features, is_wanted), names, errors, scores)
         self._run(scored, is_wanted & is_first, self.detector.heads)  # so that no fit can explain a first away
@@ -65,18 +65,12 @@ class Scorer:
         return scored
 
     def _run(self, scored: Scored, is_wanted: np.ndarray, heads: Heads) -> None:
-        layout, threshold, windows = self.detector.layout, self.detector.published_threshold, scored.windows
+        layout, windows = self.detector.layout, scored.windows
         at_once, chosen = max(_STEPS_AT_ONCE // layout.steps, 1), np.flatnonzero(is_wanted[windows.flows])
         chosen = chosen[np.argsort(windows.window_of[chosen], kind="stable")]
         needed, window_of = np.unique(windows.window_of[chosen], return_inverse=True)
         for first in range(0, len(needed), at_once):
             values = windows.rows.take(windows.members[needed[first : first + at_once]], axis=0)
-            given, context = layout.inputs(layout.rows(values))
-            rebuilt = self.detector.model(given, context, heads).reconstruction
             part = slice(*np.searchsorted(window_of, [first, first + at_once]))
             own, place = windows.flows[chosen[part]], (window_of[part] - first, windows.step_of[chosen[part]])
-            if threshold is None:
-                scored.errors[own], scored.scores[own] = flow_scores(given[place], rebuilt[place])
-            else:
-                scored.errors[own] = np.abs(given[place] - rebuilt[place])
-                scored.scores[own] = window_errors(given, rebuilt)[place[0]] * (SUSPECT / threshold)
+            scored.errors[own], scored.scores[own] = self.detector.scores(values, place, heads)

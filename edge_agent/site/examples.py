@@ -40,4 +40,4 @@ def fitted_heads(detector: Detector, windows: np.ndarray) -> Heads:
     if not len(windows):
         return detector.heads
     features, context = layout.inputs(layout.rows(windows))
-    return fit_heads(detector.model, detector.heads, features, context, detector.published_threshold is not None)
+    return fit_heads(detector.model, detector.heads, features, context, detector.scoring.head_errors)

@@ -145,10 +145,10 @@ class StateFolder:
 
     def roll_out(self, bundle: Bundle) -> None:
         """Copies a bundle in, and makes it the model."""
+        from edge_agent.inference.bundle import MANIFEST
+
         self.create()
-        plan = bundle.engine.plan if bundle.engine else b""
-        facts = repr((bundle.layout, bundle.published_threshold, bundle.name)).encode()
-        digest = hashlib.sha256(b"".join([bundle.graph, plan, facts, *(part.tobytes() for part in bundle.heads)]))
+        digest = hashlib.sha256(bundle.files[MANIFEST])  # which has the hashes of the rest
         kept = self.path / "models" / digest.hexdigest()[:12]
         with self.editing():
             for folder in (kept.parent, kept):

@@ -4,6 +4,7 @@ import pytest
 from calibration.heads import SHRINKAGE, Heads, Outputs, fit_heads
 from calibration.score import flow_scores, window_errors
 from calibration.threshold import threshold_for
+from edge_agent.inference.scoring import DeviationScoring, PublishedScoring
 
 
 def test_the_score_is_the_unexplained_length_times_its_share_of_the_energy():
@@ -31,7 +32,7 @@ def test_heads_undo_a_sites_bias_as_far_as_the_evidence_goes(windows, least, mos
     rng = np.random.default_rng(0)
     features, context = rng.uniform(0, 2, (windows, 8, 3)), rng.normal(size=(windows, 8, 2))
     trained = Heads.identity(2, 3)
-    heads = fit_heads(halving_model, trained, features, context, is_published=True)
+    heads = fit_heads(halving_model, trained, features, context, PublishedScoring(1.0).head_errors)
     before, after = (
         np.abs(halving_model(features, context, h).reconstruction - features).mean() for h in (trained, heads)
     )
@@ -43,7 +44,7 @@ def test_heads_learn_to_explain_a_deviation_that_the_site_has_and_leave_the_othe
     rng = np.random.default_rng(0)
     features, context = np.zeros((100, 8, 3)), rng.normal(size=(100, 8, 2))
     features[:, -1, 0] = 1
-    heads = fit_heads(halving_model, Heads.identity(2, 3), features, context, is_published=False)
+    heads = fit_heads(halving_model, Heads.identity(2, 3), features, context, DeviationScoring().head_errors)
     rebuilt = halving_model(np.ones((1, 8, 3)), context[:1], heads).reconstruction[0, -1]
     learned = 100 / (100 + SHRINKAGE)  # a hundred flows, against the pull of the trained head
     assert rebuilt == pytest.approx([0.3 + 0.7 * learned, 0.3, 0.3], abs=0.05)

@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from benchmarks.detection import Recorded, judge
+from benchmarks.sites import Recorded, judge
 from edge_agent.offline import calibrated
 from tests import scenarios
 from tests.shared_data import DATA, needs_data

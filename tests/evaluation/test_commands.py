@@ -48,6 +48,7 @@ adapt = { epochs = 1, updates = 2, batch = 8, imagined_sites = 1 }
 @pytest.fixture(autouse=True)
 def files(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("CDA_ADN_DATA", raising=False)  # which is also --data
     write_scanned(tmp_path / "target.csv")
     write_table(tmp_path / "source.csv", polling(seed=1))
     (tmp_path / "tiny.toml").write_text(TINY_FILE)

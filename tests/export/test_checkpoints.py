@@ -35,7 +35,7 @@ def test_a_bundle_gives_its_network_back(config):
     bundle = bundle_of(trained(config))
     again = Checkpoint.of_bundle(bundle)
     assert bundle_of(again).graph == bundle.graph
-    assert again.config.roles() == config.roles() and again.published_threshold == bundle.published_threshold
+    assert again.config.roles() == config.roles() and again.scoring is bundle.scoring
 
 
 def test_the_published_recipe_needs_its_source():

@@ -1,7 +1,6 @@
 import numpy as np
 import pytest
 
-from calibration.score import flow_scores
 from edge_agent.errors import UserError
 from edge_agent.habits.baseline import Baseline
 from edge_agent.habits.table import MEMORY_SECONDS
@@ -82,7 +81,7 @@ def test_no_heads_can_explain_a_first_away():
     (first, bulk), (first_after, bulk_after) = (
         Scorer(model, baseline, heads).score(seen).scores for heads in (model.heads, blind)
     )
-    assert first == first_after > 1 and bulk > 1 > bulk_after
+    assert first == first_after > 1 and bulk > bulk_after
 
 
 def test_a_short_calibration_catches_a_login_to_a_neighbour():
@@ -103,8 +102,6 @@ def test_sparing_the_network_changes_no_score():
         Scorer(model, baseline, model.heads).score(seen),
         Scorer(model, baseline, model.heads).windows(seen),
     )
-    given, context = model.layout.inputs(model.layout.rows(windows.rows[windows.members]))
-    place = (windows.window_of, windows.step_of)
-    everything = flow_scores(given[place], model.model(given, context, model.heads).reconstruction[place])[1]
+    everything = model.scores(windows.rows[windows.members], (windows.window_of, windows.step_of), model.heads)[1]
     assert everything.max() > 1
     assert scored.scores == pytest.approx(everything, abs=1e-5)

@@ -33,7 +33,9 @@ def test_the_critic_draws_the_domains_together():
         """The distance between mean latents, which is a lower bound of the Wasserstein distance."""
         sides = ((SOURCE, checkpoint.heads), (TARGET, checkpoint.detector().heads))
         source, target = (
-            checkpoint.network(*windows_of(flows, parent)[:][:2], affines(heads)).latents.mean(dim=(0, 1))
+            checkpoint.network(*windows_of(flows, parent).batch(slice(None))[:2], affines(heads)).latents.mean(
+                dim=(0, 1)
+            )
             for flows, heads in sides
         )
         return (source - target).norm().item()

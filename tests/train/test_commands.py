@@ -55,14 +55,8 @@ def test_from_tables_to_an_alert(tmp_path, monkeypatch):
 
     adapted = Checkpoint.load(tmp_path / "site.pt")
     assert (adapted.config.seed, adapted.config.adapt.windows, len(adapted.target.seen)) == (5, 40, 600)
-    assert all(
-        map(
-            np.array_equal,
-            stored(StateFolder(tmp_path / "state")).profile.site.heads,
-            adapted.target.heads,
-            strict=False,
-        )
-    )
+    for heads in (stored(StateFolder(tmp_path / "state")).profile.site.heads, Bundle.load(tmp_path / "bundle").heads):
+        assert all(map(np.array_equal, heads, adapted.target.heads, strict=True))
     assert (tmp_path / "site.pt.losses.csv").read_text().count("\n") == 3
     assert (tmp_path / "model.pt.losses.png").exists() and not (tmp_path / "model.pt.resume").exists()
 

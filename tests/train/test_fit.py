@@ -58,7 +58,7 @@ def test_the_published_threshold_flags_one_held_out_window_in_twenty():
     config = PUBLISHED.changed({"validation_share": 0.5, "stride": 1})
     checkpoint = trained(config)
     held_out = WindowStore(build_windows([polling()], config)[1], checkpoint.layout, torch.device("cpu"))
-    flagged = published_scores(checkpoint.network, held_out) > checkpoint.published_threshold
+    flagged = published_scores(checkpoint.network, held_out) > checkpoint.scoring.threshold
     assert flagged.mean() == pytest.approx(0.05, abs=0.005)
 
 

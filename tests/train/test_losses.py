@@ -26,10 +26,8 @@ def bank_of(summaries, odd, size=100):
     return bank
 
 
-@pytest.mark.parametrize(
-    ("published", "expected"), [(True, (4 / 2 + 2 * 5 / 2) / 3), (False, (4 / 6 + 2 * 5 / 26) / 3)]
-)
-def test_reconstruction_ignores_padding_and_aims_intrusions_at_zero(published, expected):
+@pytest.mark.parametrize(("published", "expected"), [(True, (4 / 2 + 5 / 2) / 2), (False, (4 / 6 + 5 / 26) / 2)])
+def test_reconstruction_ignores_padding_and_aims_noise_at_zero(published, expected):
     features = tensor([[[9.0, 9], [1, 2], [3, 4]]])
     batch = Batch(features, features, tensor([[False, False, True]]), tensor([[0.0, 1, 1]]))
     rebuilt = tensor([[[0.0, 0], [1, 0], [1, 2]]])

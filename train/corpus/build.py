@@ -1,9 +1,9 @@
 """Training windows, computed by the device's own code."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from itertools import pairwise
+from itertools import islice, pairwise
 from pathlib import Path
 
 import numpy as np
@@ -26,24 +26,41 @@ from train.inputs import read_inputs
 MOST_BYTES = 32 << 30  # of windows
 _BLOCKS = 5
 _BLOCK_FLOWS = 100_000
-_PER_ATTACK, _PER_CHANGE, _UNCHANGED = 14, 14, 25  # windows kept, so that floods and chatty devices don't dominate
+_PER_ATTACK, _PER_CHANGE, _UNCHANGED = 14, 8, 5  # windows kept, so that floods and chatty devices don't dominate
+_CHANGES = 60  # of one site, so that large ones don't
 
 
 @dataclass(frozen=True)
 class Corpus:
-    values: np.ndarray  # (windows, steps, columns), not yet standardised
+    values: np.ndarray  # (windows, steps, FEATURES), not yet standardised
     injected: np.ndarray  # (windows, steps): true for generated intrusions
     weights: np.ndarray  # (windows, steps): 0 before a device's first flow
 
     def __len__(self) -> int:
         return len(self.values)
 
-    def __getitem__(self, chosen: np.ndarray) -> Corpus:
+    def __getitem__(self, chosen: np.ndarray | slice) -> Corpus:
         return Corpus(self.values[chosen], self.injected[chosen], self.weights[chosen])
 
     @classmethod
-    def of(cls, parts: Sequence[Corpus]) -> Corpus:
-        return cls(*(np.concatenate([getattr(part, name) for part in parts]) for name in cls.__annotations__))
+    def of(cls, parts: Iterable[Corpus]) -> Corpus:
+        """Grows in place, as a list of the parts beside the whole would double the memory."""
+        values, injected, weights, steps = bytearray(), bytearray(), bytearray(), 0
+        for part in parts:
+            values += part.values.tobytes()
+            injected += part.injected.tobytes()
+            weights += part.weights.tobytes()
+            steps = part.values.shape[1]
+        return cls(
+            np.frombuffer(values, np.float16).reshape(-1, steps, len(FEATURES)),
+            np.frombuffer(injected, bool).reshape(-1, steps),
+            np.frombuffer(weights, np.float16).reshape(-1, steps),
+        )
+
+    def normal(self, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
+        """These features and the weights of the windows that hold no intrusion."""
+        chosen, columns = np.flatnonzero(~self.injected.any(axis=1)), [FEATURES.index(name) for name in names]
+        return self.values[np.ix_(chosen, range(self.values.shape[1]), columns)], self.weights[chosen]
 
 
 def read_windows(paths: Iterable[Path], config: Config) -> tuple[Corpus, Corpus]:
@@ -52,53 +69,49 @@ def read_windows(paths: Iterable[Path], config: Config) -> tuple[Corpus, Corpus]
 
 
 def build_windows(recordings: list[np.ndarray], config: Config) -> tuple[Corpus, Corpus]:
-    """Training and validation windows, whose columns are the config's features and then its context."""
+    """Training and validation windows."""
     if (count := sum(len(flows) for flows in recordings if len(flows) > 1)) < MIN_FLOWS:
         raise UserError(f"training needs at least {MIN_FLOWS} normal flows and got {count}; give it more traffic")
-    rebuilt, context = config.roles()
-    columns = [FEATURES.index(name) for name in rebuilt + context]
     if config.imagined_sites:
-        return _imagined(Stock(recordings), config, columns)
-    if count // config.stride * config.steps * len(columns) * 2 > MOST_BYTES:
+        sites = _imagined(Stock(recordings), config)
+        return Corpus.of(islice(sites, config.imagined_sites)), Corpus.of(sites)
+    if count // config.stride * config.steps * len(FEATURES) * 2 > MOST_BYTES:
         raise UserError(f"the windows would take over {MOST_BYTES >> 30} GB; raise stride, or give less traffic")
-    training, validation = zip(*(_as_given(f, config, columns) for f in recordings if len(f) > 1), strict=True)
+    training, validation = zip(*(_as_given(f, config) for f in recordings if len(f) > 1), strict=True)
     return Corpus.of(training), Corpus.of(validation)
 
 
-def _imagined(stock: Stock, config: Config, columns: list[int]) -> tuple[Corpus, Corpus]:
+def _imagined(stock: Stock, config: Config) -> Iterator[Corpus]:
     wanted = config.imagined_sites + math.ceil(config.imagined_sites * config.validation_share)
-    sites: list[Corpus] = []
+    made = 0
     with tqdm(desc="imagining sites", total=wanted, disable=None, leave=False) as bar:
         for number in range(20 * wanted):  # a site with too little traffic is drawn again
             if site := imagined_site(stock, [config.seed, number], config.steps):
-                sites.append(Corpus(site.values[..., columns], site.injected, site.weights))
+                yield site
                 bar.update()
-            if len(sites) == wanted:
-                return Corpus.of(sites[: config.imagined_sites]), Corpus.of(sites[config.imagined_sites :])
+                made += 1
+            if made == wanted:
+                return
     raise UserError("no sites can be imagined from so little traffic; give more, or set imagined_sites = 0")
 
 
-def _as_given(flows: np.ndarray, config: Config, columns: list[int]) -> tuple[Corpus, Corpus]:
+def _as_given(flows: np.ndarray, config: Config) -> tuple[Corpus, Corpus]:
     """The recording's last flows validate."""
-    rows, devices = held_out_rows(Activity().observe(flows), columns)
+    rows, devices = held_out_rows(Activity().observe(flows))
     streams = np.zeros_like(devices) if config.is_published else devices
     split = len(rows) - math.ceil(len(rows) * config.validation_share)
     return strided(rows[:split], streams[:split], config), strided(rows[split:], streams[split:], config)
 
 
-def held_out_rows(seen: np.ndarray, columns: list[int]) -> tuple[np.ndarray, np.ndarray]:
+def held_out_rows(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each flow's features against a baseline of the traffic around its block of time, and its stream."""
-    rows, devices = np.empty((len(seen), len(columns)), np.float16), np.empty(len(seen), np.uint64)
+    rows = np.empty((len(seen), len(FEATURES)), np.float16)
     edges = np.linspace(0, len(seen), max(_BLOCKS, len(seen) // _BLOCK_FLOWS) + 1).astype(int)
     reach = _BLOCK_FLOWS // 2
     for start, end in pairwise(np.unique(edges)):
         baseline = Baseline.of(joined([seen[max(start - reach, 0) : start], seen[end : end + reach]]))
-        features = baseline.features(seen[start:end])
-        rows[start:end], devices[start:end] = (
-            features.values[:, columns],
-            (seen["src"]["device"] + seen["service"])[start:end],
-        )
-    return rows, devices
+        rows[start:end] = baseline.features(seen[start:end]).values
+    return rows, seen["src"]["device"] + seen["service"]
 
 
 def strided(rows: np.ndarray, streams: np.ndarray, config: Config) -> Corpus:
@@ -128,9 +141,11 @@ def imagined_site(stock: Stock, seed: list[int], steps: int) -> Corpus | None:
     split = int(np.searchsorted(flows["end"], site.split))
     if not 20 < split < len(flows):
         return None
-    activity = Activity(1 << 13, Inventory(1 << 8))
+    room = 1 << len(np.union1d(site.flows["src_lo"], site.flows["dest_lo"])).bit_length()
+    counters = max(1 << 13, 4 * room)
+    activity = Activity(counters, Inventory(max(1 << 8, room)))
     baseline = Baseline.of(activity.observe(flows[:split]))
-    seen = (Activity(1 << 13, activity.inventory) if dice.chance(0.3) else activity).observe(flows[split:])
+    seen = (Activity(counters, activity.inventory) if dice.chance(0.3) else activity).observe(flows[split:])
     features, origin = baseline.features(seen), origin[split:]
     rows = np.column_stack([features.values, origin > 0, np.ones(len(seen))]).astype(np.float32)
     windows = Windower(steps, rows.shape[1]).cut(rows, features.streams, seen["flow"]["emitted"])
@@ -138,8 +153,9 @@ def imagined_site(stock: Stock, seed: list[int], steps: int) -> Corpus | None:
     deviates = features.values[:, : len(DEVIATIONS)].sum(axis=1) > 0.3
     change = np.unique(seen["src"]["device"] + seen["service"], return_inverse=True)[1] + len(parts)
     groups = np.where(origin > 0, origin, np.where(deviates, change, 0))
-    chosen = []
-    for group in np.unique(groups):
+    chosen, present = [], np.unique(groups)
+    changes = present[present >= len(parts)]
+    for group in np.setdiff1d(present, dice.rng.permutation(changes)[_CHANGES:]):
         members = np.flatnonzero(groups == group)
         most = _UNCHANGED if group == 0 else _PER_ATTACK if group < len(parts) else _PER_CHANGE
         early = 1 / np.sqrt(np.arange(len(members)) + 1)  # how a thing starts matters most

@@ -25,7 +25,7 @@ from train.evaluation.ours import (
     load_model,
     model_fingerprint,
     with_targets_threshold,
-    without_network,
+    without_model,
 )
 from train.evaluation.rivals import Rival, Trees, boosted_trees, fitted_rival
 from train.evaluation.traffic import Protocol, Split, Traffic, columns_of, read_traffic, split
@@ -196,7 +196,7 @@ class Bench:
 
     def _fitted(self, method: CdaAdn, start: Model | Config, parts: Split, seed: int, quantile: float) -> Fitted:
         model = self.adapted(method, start, parts, seed)
-        model = model if method.network else without_network(detector_of(model))
+        model = model if method.network else without_model()
         detector, calibration = detector_of(model), calibration_for(model, parts, method.vetted)
         if method.threshold == "target":
             detector = with_targets_threshold(detector, calibration, parts.window, quantile)

@@ -13,15 +13,19 @@ from calibration.heads import Heads, Outputs
 from calibration.score import SUSPECT
 from edge_agent.engine import Engine, Policy
 from edge_agent.features.activity import Activity
+from edge_agent.features.catalog import DEVIATIONS, FEATURES
 from edge_agent.features.services import hashed
+from edge_agent.features.windows import Layout
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.habits.baseline import Baseline
 from edge_agent.incidents.alerts import Origin
 from edge_agent.inference.backends import load_detector
 from edge_agent.inference.scorer import Detector, Scorer
+from edge_agent.inference.scoring import DeviationScoring, PublishedScoring
 from edge_agent.offline import attack_free, calibrated
 from edge_agent.site.site import Schedule, Site
 from train.checkpoint import Checkpoint
+from train.config import Config
 from train.evaluation.judge import HELD_OUT, Fitted, folds_of, window_threshold
 from train.evaluation.traffic import Split, Traffic
 from train.studies.results import fingerprint
@@ -59,22 +63,25 @@ def detector_of(model: Model) -> Detector:
 def model_fingerprint(model: Model) -> str:
     detector = detector_of(model)
     weights = [part.numpy() for part in model.network.state_dict().values()] if isinstance(model, Checkpoint) else []
-    return f"{detector.graph_hash} {detector.published_threshold} {fingerprint(*detector.heads, *weights)}"
+    weights += detector.scoring.classifier.layers if detector.scoring.classifier else []
+    return f"{detector.graph_hash} {detector.scoring.threshold} {fingerprint(*detector.heads, *weights)}"
 
 
-def stand_in(detector: Detector, unexplained: StepScores) -> Detector:
-    """In the network's place: rebuilds each flow's deviations, less the share of them that is `unexplained`."""
+def stand_in(unexplained: StepScores) -> Detector:
+    """In the model's place: reads all FEATURES, and rebuilds each flow's deviations less an `unexplained` share."""
 
     def model(features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
         rebuilt = features * (1 - unexplained(np.concatenate([features, context], axis=2)))[..., None]
-        return Outputs(rebuilt, rebuilt, np.zeros((*features.shape[:2], len(heads.input_weight)), np.float32))
+        return Outputs(rebuilt, rebuilt, np.zeros((*features.shape[:2], 1), np.float32))
 
-    return replace(detector, model=model)
+    context, count = [name for name in FEATURES if name not in DEVIATIONS], len(FEATURES)
+    layout = Layout([*DEVIATIONS], context, Config().steps, [0.0] * count, [1.0] * count)
+    return Detector(model, layout, Heads.identity(1, len(DEVIATIONS)), DeviationScoring())
 
 
-def without_network(detector: Detector) -> Detector:
+def without_model() -> Detector:
     """Rebuilds nothing, so that a flow's score is the length of its deviations."""
-    return stand_in(detector, lambda windows: np.ones(windows.shape[:2], np.float32))
+    return stand_in(lambda windows: np.ones(windows.shape[:2], np.float32))
 
 
 @dataclass(frozen=True)
@@ -130,13 +137,14 @@ def fitted_in_agent(
         incidents = [int(event["incident"]["id"], 16) for event in step.events if "incident" in event]
         return ranked(seen), step.cases * np.isin(step.cases, np.array(incidents, np.uint64))
 
-    threshold = None if detector.published_threshold is None else SUSPECT
-    return Fitted(judged, ranked(normal.compress(is_held)), threshold, {"calibration_flows_kept": len(normal)})
+    return Fitted(
+        judged, ranked(normal.compress(is_held)), detector.scoring.bar, {"calibration_flows_kept": len(normal)}
+    )
 
 
 def with_targets_threshold(detector: Detector, calibration: Calibration, window: int, quantile: float) -> Detector:
     """A model that scores as the paper does brings the source's threshold. Others take the target's anyway."""
-    if detector.published_threshold is None:
+    if detector.scoring.threshold is None:
         return detector
     level = window_threshold(fitted_in_agent(detector, calibration, window).normal_scores, window, quantile)
-    return replace(detector, published_threshold=detector.published_threshold * level / SUSPECT)
+    return replace(detector, scoring=PublishedScoring(detector.scoring.threshold * level / SUSPECT))

@@ -13,30 +13,28 @@ from pyod.models.vae import VAE
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from edge_agent.features.activity import Activity
+from edge_agent.features.catalog import FEATURES
 from edge_agent.habits.baseline import Baseline
+from edge_agent.inference.classifier import classifier_inputs
 from edge_agent.inference.scorer import Detector, Scorer
 from edge_agent.offline import attack_free
 from edge_agent.site.site import MIN_FLOWS
+from train.batches import SMALLEST_SCALE
+from train.classifier import examples
 from train.config import Config
 from train.corpus.build import build_windows
 from train.evaluation.judge import FOLDS, HELD_OUT, Fitted, folds_of
 from train.evaluation.ours import (
     StepScores,
     calibration_for,
-    detector_of,
     fitted_in_agent,
     in_batches,
-    load_model,
     stand_in,
-    without_network,
+    without_model,
 )
 from train.evaluation.sequences import AnomalyTransformer, GraphDeviationNetwork
 from train.evaluation.traffic import Split
-from train.losses import INTRUSION_WEIGHT
 from train.studies.config import Settings
-
-_SMALLEST_SCALE = 0.3  # as for CDA-ADN: a column that never varied mustn't become a huge number
-_MOST_TREE_ROWS = 1_000_000
 
 
 class Rival(Settings):
@@ -56,23 +54,24 @@ class Trees(Settings):
     vetted: bool = False
 
 
-def boosted_trees(trees: Trees, source: list[np.ndarray]) -> Detector:
-    """Untuned, on single flows, each weighted as the network's loss weights it."""
-    shipped = detector_of(load_model(None))
-    corpus = build_windows(source, Config(imagined_sites=trees.imagined_sites))[0]
-    width = len(shipped.layout.features)
-    steps = np.argwhere(corpus.values[..., :width].any(axis=2))  # no method is asked about the others
-    chosen = tuple(np.random.default_rng(0).permutation(steps)[:_MOST_TREE_ROWS].T)
-    rows, injected = shipped.layout.rows(corpus.values[chosen].astype(np.float32)), corpus.injected[chosen]
-    energy = np.square(rows[:, :width]).sum(axis=1)
-    weights = energy / (1 + energy) * np.where(injected, INTRUSION_WEIGHT, 1)
-    classifier = HistGradientBoostingClassifier(random_state=0).fit(rows, injected, weights)
-    return stand_in(shipped, partial(_each_flow, lambda own: classifier.predict_proba(own)[:, -1]))
+def boosted_trees(trees: Trees, source: list[np.ndarray], seed: int = 0) -> Detector:
+    """Untuned, on the examples that the classifier of that seed learns from."""
+    config, names = Config(imagined_sites=trees.imagined_sites, seed=seed), [*FEATURES]
+    found = examples(build_windows(source, config)[0], names, config.classifier.flows, seed)
+    classifier = HistGradientBoostingClassifier(random_state=seed).fit(*found)
+
+    def likeness(windows: np.ndarray) -> np.ndarray:
+        window, step = np.indices(windows.shape[:2]).reshape(2, -1)
+        return classifier.predict_proba(classifier_inputs(names, windows, (window, step)))[:, -1].reshape(
+            windows.shape[:2]
+        )
+
+    return stand_in(likeness)
 
 
 def fitted_rival(rival: Rival, source: Sequence[np.ndarray], split: Split, seed: int, quantile: float) -> Fitted:
     """Learns from four in five of the calibration windows. The others give the threshold."""
-    bare = without_network(detector_of(load_model(None)))
+    bare = without_model()
     normal = Activity().observe(split.calibration) if rival.vetted else attack_free(bare, [split.calibration])
     folds = _folds(bare, normal, split.window)
     held_windows, held_places = folds.pop(HELD_OUT)
@@ -88,7 +87,7 @@ def fitted_rival(rival: Rival, source: Sequence[np.ndarray], split: Split, seed:
         windows, places = _windows(scorer, seen)
         return score(windows)[places]
 
-    detector = stand_in(bare, unexplained)
+    detector = stand_in(unexplained)
     calibration = calibration_for(detector, split, rival.vetted, normal)
     return fitted_in_agent(detector, calibration, split.window, partial(in_batches, own_scores))
 
@@ -120,7 +119,7 @@ def _each_flow(score: Callable[[np.ndarray], np.ndarray], windows: np.ndarray) -
 def _trained(rival: Rival, folds: Sequence[Windows], seed: int) -> StepScores:
     torch.manual_seed(seed)
     rows = np.concatenate([windows[places] for windows, places in folds])
-    mean, scale = rows.mean(axis=0), np.maximum(rows.std(axis=0), _SMALLEST_SCALE)
+    mean, scale = rows.mean(axis=0), np.maximum(rows.std(axis=0), SMALLEST_SCALE)
 
     def standardised(windows: np.ndarray) -> np.ndarray:
         return (windows - mean) / scale * windows.any(axis=-1, keepdims=True)  # padding stays 0

@@ -25,7 +25,7 @@ def detector_for(bundle: Bundle, backend: str = "auto") -> Detector:
     if backend not in BACKENDS:
         raise UserError(f"unknown backend {backend!r}; choose one of {', '.join(BACKENDS)}")
     backend, model = _best(bundle) if backend == "auto" else (backend, _start(bundle, backend))
-    return Detector(model, bundle.layout, bundle.heads, bundle.published_threshold, bundle.graph_hash, backend)
+    return Detector(model, bundle.layout, bundle.heads, bundle.scoring, bundle.graph_hash, backend)
 
 
 def _best(bundle: Bundle) -> tuple[str, Model]:

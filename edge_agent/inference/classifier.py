@@ -1,0 +1,46 @@
+"""The part of a model that has learned from generated intrusions. It has no heads, so no calibration changes it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from edge_agent.features.catalog import DEVIATIONS, FEATURES
+
+Place = tuple[np.ndarray, np.ndarray]  # of some flows: each one's window and step
+
+
+@dataclass(frozen=True)
+class Classifier:
+    """A perceptron with rectifiers. It says how like an intrusion a flow is, from 0 to 1."""
+
+    features: list[str]
+    layers: list[np.ndarray]  # (inputs + 1, outputs), with the bias last
+
+    def __call__(self, windows: np.ndarray, place: Place) -> np.ndarray:
+        values = classifier_inputs(self.features, windows, place)
+        for number, layer in enumerate(self.layers):
+            values = (np.maximum(values, 0) if number else values) @ layer[:-1] + layer[-1]
+        return 0.5 + 0.5 * np.tanh(values[:, 0] / 2)
+
+    @property
+    def arrays(self) -> dict[str, np.ndarray]:
+        return {"features": np.array(self.features)} | {f"layer_{n}": layer for n, layer in enumerate(self.layers)}
+
+    @classmethod
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> Classifier:
+        return cls(arrays["features"].tolist(), [arrays[f"layer_{n}"] for n in range(len(arrays) - 1)])
+
+
+def classifier_inputs(names: Sequence[str], windows: np.ndarray, place: Place) -> np.ndarray:
+    """Each flow's features, then the deviations of the flow before it, and their mean over all before it.
+
+    `windows` is (windows, steps, FEATURES). What came before tells an attack's last flow from the next normal one.
+    """
+    window, step = place
+    deviations = windows.take([FEATURES.index(name) for name in names if name in DEVIATIONS], axis=2)
+    before = np.tri(windows.shape[1], k=-1, dtype=np.float32)
+    counts = windows.any(axis=2).astype(np.float32) @ before.T
+    means = (before @ deviations)[place] / np.maximum(counts[place], 1)[:, None]
+    own = windows[place].take([FEATURES.index(name) for name in names], axis=1)
+    return np.concatenate([own, deviations[window, step - 1] * (step > 0)[:, None], means], axis=1)
