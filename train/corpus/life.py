@@ -8,6 +8,8 @@ from train.corpus.stock import GATEWAY, LAN, Dice, Habit, Stock, at_times, betwe
 
 _MOST_FLOWS = 700  # of one habit
 _LONGEST_PERIOD = 4 * 3600.0
+_MOST_DEVICES = 5000
+_FLEET = LAN + 0xE000  # above the recordings' subnets
 
 
 class Site:
@@ -18,6 +20,7 @@ class Site:
         self.split = dice.between(90 if dice.chance(0.8) else 4 * 3600, 2 * 86400)
         self.end = self.split + min(max(self.split * dice.between(0.3, 4), 600), 2 * 86400)
         self._is_closed = dice.chance(0.2)  # a plant that doesn't reach the internet
+        is_office = dice.chance(0.15) and not self._is_closed
         self._partners: list[tuple[int, int]] = []
         self.devices = [LAN + 10 + number for number in range(dice.count(2, 12))]
         parts = []
@@ -31,8 +34,12 @@ class Site:
                 ]
                 if dice.chance(0.7 if self._is_closed else 0.2):
                     parts.append(self._routine(device, self._polling()))
-                if dice.chance(0.15) and not self._is_closed:
+                if dice.chance(0.7 if is_office else 0.1) and not self._is_closed:
                     parts += [*self._browsing(device), self._occasion(device)]
+                if is_office and number:
+                    parts.append(self._paperwork(device, self.devices[0]))
+        if dice.chance(0.3):
+            parts.append(self._fleet(_FLEET + np.arange(dice.count(3, _MOST_DEVICES - len(self.devices)))))
         outward = () if self._is_closed else (self._stray, self._visitor, self._errand)
         for event in (self._upkeep, self._upkeep, self._upkeep, self._favour, self._favour, *outward):
             parts += [event() for _ in range(dice.count(1, 4) - 1)]
@@ -128,6 +135,33 @@ class Site:
         flows["src_flags"] = flows["dest_flags"] = 0x18 if lasts else 0x1B
         flows["continued"], flows["start"] = lasts, -dice.between(*((10, 60) if lasts else (0.005, 2)))
         return Habit(flows, is_polling=True)
+
+    def _fleet(self, members: np.ndarray) -> np.ndarray:
+        """Many like devices with one habit: they report to a server or are polled by it, in turn or all at once."""
+        dice, server = self._dice, self._dice.pick(self.devices)
+        habit = self._polling() if dice.chance(0.7) else dice.pick(self._stock.work)
+        rounds = dice.count(4, max(8 * _MOST_FLOWS // len(members), 4))
+        period = self.end / rounds
+        turns = dice.rng.uniform(0, min(dice.between(1, 2 * period), period), len(members))
+        ends = (dice.times(0, period, rounds)[:, None] + turns).ravel()
+        flows, each = at_times(dice.sample(habit.flows, len(ends)), ends), np.tile(members, rounds)
+        self.devices += dice.rng.choice(members, min(len(members), 8), replace=False).tolist()
+        flows = between(flows, server, each) if dice.chance(0.4) else between(flows, each, server)
+        if dice.chance(0.3):  # the server is away for a while
+            start = dice.rng.uniform(0, self.end)
+            unanswered(flows, (ends > start) & (ends < start + dice.between(20, 1200)))
+        return flows
+
+    def _paperwork(self, device: int, server: int) -> np.ndarray:
+        """A person opens, saves and prints files, of which few are large."""
+        dice, count = self._dice, self._dice.count(5, 150)
+        flows = dice.sample(dice.pick(self._stock.web).flows, count)
+        flows["proto"], flows["dest_port"] = TCP, dice.pick(SHARING_PORTS)
+        size, is_saved = dice.rng.lognormal(1, dice.between(0.5, 1.5), count), dice.rng.random(count) < 0.4
+        resized(flows, "src", size, np.where(is_saved, 5, 1))
+        resized(flows, "dest", size, np.where(is_saved, 1, 5))
+        self._partners.append((device, server))
+        return between(at_times(flows, dice.rng.uniform(0, self.end, count)), device, server)
 
     def _vary(self, flows: np.ndarray, habit: Habit) -> None:
         dice = self._dice
