@@ -16,6 +16,7 @@ from edge_agent.flows.record import FLOW, joined
 from edge_agent.incidents.alerts import Origin
 from edge_agent.inference.scorer import Detector
 from edge_agent.inventory.networks import Network
+from edge_agent.pieces import pieces_of
 from edge_agent.site.site import MIN_FLOWS, WINDOWS, Schedule, Site
 
 Batches = Iterable[Traffic | np.ndarray]  # an array is flow records alone
@@ -26,7 +27,8 @@ def _steps(engine: Engine, batches: Batches) -> Iterator[tuple[Step, float]]:
     for batch in batches:
         flows, operations = batch if isinstance(batch, Traffic) else Traffic(batch)
         now = float(flows["emitted"][-1]) if len(flows) else now
-        yield engine.step(flows, now, operations), now
+        for piece in pieces_of(flows, now, operations):
+            yield engine.step(*piece), piece.now
 
 
 def analysed(engine: Engine, batches: Batches) -> Generator[Step]:
