@@ -14,6 +14,7 @@ from calibration.score import SUSPECT
 from edge_agent.detectors.carriers import Carriers
 from edge_agent.detectors.creep import Creep, former_highs, record_rises
 from edge_agent.detectors.flows import FlowDetector
+from edge_agent.detectors.throngs import spoken_for, throngs_in
 from edge_agent.errors import UserError
 from edge_agent.events import Event
 from edge_agent.features.activity import OBSERVATION, Activity
@@ -247,21 +248,28 @@ class Engine:
 
     def _judge(self, seen: np.ndarray, ages: np.ndarray, inside: Iterator[Found]) -> Judged:
         assert self._baseline and self._scorer and self._creep
-        site, scored = self.site, self._scorer.score(seen)
-        is_muted, cases = muted(self.policy.mute, seen["flow"]), np.zeros(len(seen), np.uint64)
-        cases[is_muted & (scored.scores > SUSPECT)] = EXCUSED  # not learned, so lifting the rule brings the alert back
-        known = self._baseline, site.inventory, self._creep, vacancies(site), self._is_settled
+        site, is_muted, cases = self.site, muted(self.policy.mute, seen["flow"]), np.zeros(len(seen), np.uint64)
+        throngs = [*throngs_in(seen, is_muted, self._baseline, self.tracker.register)]
+        own, speakers = spoken_for(throngs, len(seen))
+        scored = self._scorer.score(seen.take(own) if throngs else seen)
+        # Muted flows that are strange aren't learned, so lifting the rule brings the alert back.
+        cases[own[is_muted[own] & (scored.scores > SUSPECT)]] = EXCUSED
+        known = self._baseline, site.inventory, self._creep, partial(vacancies, site), self._is_settled
         detector = FlowDetector(*known, self.tracker.suspect, self.tracker.register.subjects)
-        self._track(
-            inside, ((finding, partial(cases.put, rows)) for finding, rows in detector.findings(scored, is_muted))
-        )
-        is_normal = scored.features["new_channel"] == 0
-        draw_windows(site, scored, ages, is_normal, self.policy.schedule.windows)
-        self._carriers.mark(seen["flow"], scored.scores, cases)
-        return seen, scored.scores, cases
+        found = ((finding, own[rows]) for finding, rows in detector.findings(scored, is_muted[own]))
+        joining = ((throng.finding(seen), throng.rows) for throng in throngs)
+        self._track(inside, _marking(cases, found), _marking(cases, joining))
+        draw_windows(site, scored, ages[own], scored.features["new_channel"] == 0, self.policy.schedule.windows)
+        scores = scored.scores[speakers]
+        self._carriers.mark(seen["flow"], scores, cases)
+        return seen, scores, cases
 
     def _outcome(self, judged: list[Judged], now: float, events: list[Event]) -> Step:
         self.tracker.advance(now)
         events = sorted([*events, *self.tracker.take_alerts()], key=lambda event: event["timestamp"])
         seen, scores, cases = judged[0] if len(judged) == 1 else map(joined, zip(_NOTHING, *judged, strict=True))
         return Step(seen, scores, cases, events)
+
+
+def _marking(cases: np.ndarray, findings: Iterable[tuple[Finding, np.ndarray]]) -> Iterator[Found]:
+    return ((finding, partial(cases.put, rows)) for finding, rows in findings)

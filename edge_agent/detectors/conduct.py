@@ -19,6 +19,17 @@ _FLOOD_FLOWS, _FLOOD_PACKETS, _GUESSES = 100, 1000, 10
 _AMOUNTS = ("packets_sent", "bytes_sent", "bytes_received", "packet_burst", "byte_trend", "flow_burst", "flow_trend")
 
 
+def _is_unproven(seen: np.ndarray) -> np.ndarray:
+    """Its source may be forged."""
+    flows = seen["flow"]
+    return is_probe(seen) | ((flows["proto"] == TCP) & (flows["src_flags"] & (SYN | ACK) == SYN))
+
+
+def is_anonymous(seen: np.ndarray) -> np.ndarray:
+    """From outside, or proving nothing of its source."""
+    return seen["src"]["is_outside"] | _is_unproven(seen)
+
+
 @dataclass(frozen=True)
 class Conduct:
     """Some flows of a scored batch."""
@@ -61,12 +72,6 @@ class Conduct:
         return is_probe(self.seen)
 
     @cached_property
-    def is_unproven(self) -> np.ndarray:
-        """Its source may be forged."""
-        flows = self.seen["flow"]
-        return self.is_probe | ((flows["proto"] == TCP) & (flows["src_flags"] & (SYN | ACK) == SYN))
-
-    @cached_property
     def is_upkeep(self) -> np.ndarray:
         """ARP, errors and answers: what comes with whatever else two hosts do."""
         flows = self.seen["flow"]
@@ -75,9 +80,9 @@ class Conduct:
 
     @cached_property
     def is_crowd(self) -> np.ndarray:
-        """Unknown sources, from outside or proving nothing, in a second in which they throng one service."""
+        """Unknown and anonymous sources, in a second in which they throng one service."""
         seen = self.seen
-        is_nameless = self.has("new_device") & (seen["src"]["is_outside"] | self.is_unproven) & ~self.is_upkeep
+        is_nameless = self.has("new_device") & is_anonymous(seen) & ~self.is_upkeep
         is_thronged = self.has("odd_sources") | (self.amount("new_sources") >= _CROWD)
         moments = hashed(seen["dest"]["device"], seen["flow"]["emitted"].view(np.uint64))
         return is_nameless & KeySet(moments[is_nameless & is_thronged & (self.amount("sources") >= _CROWD)]).has(
@@ -127,7 +132,7 @@ class Conduct:
             kinds.PORT_SCAN: is_first & is_port_scan & ~self.is_upkeep,
             kinds.HOST_SWEEP: is_first & is_sweep & ~is_bulk,
             kinds.FLOOD: is_flood | (self.reaches("packet_burst", _FLOOD_PACKETS) & is_one_sided),
-            kinds.INTERNET_PROBES: is_first & seen["src"]["is_outside"] & self.is_unproven & ~self.is_upkeep,
+            kinds.INTERNET_PROBES: is_first & seen["src"]["is_outside"] & _is_unproven(seen) & ~self.is_upkeep,
             kinds.PASSWORD_GUESSING: is_login
             & (self.amount("flow_trend") >= _GUESSES)
             & (is_first | self.has("odd_flow_trend")),

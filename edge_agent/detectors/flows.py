@@ -1,6 +1,6 @@
 """Scored flows to findings: one for each behaviour and second, so that a flood costs the tracker as much as a flow."""
 
-from collections.abc import Iterator, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass
 from functools import cache, partial
 
@@ -24,7 +24,7 @@ from edge_agent.inventory.devices import Inventory
 
 _FIRST_CONTROL = np.float32(2)  # whatever the network says
 SIZES = [MEASURE_NAMES.index(name) for name in ("byte_trend", "bytes_received", "flow_trend")]
-_HAS_PORTS = np.isin(np.arange(len(PROTOCOL_NAMES)), (TCP, UDP, SCTP))
+HAS_PORTS = np.isin(np.arange(len(PROTOCOL_NAMES)), (TCP, UDP, SCTP))
 _RANKS = np.array([kind.rank for kind in kinds.KINDS])
 _IS_CROWD, _IS_CLAIM = (np.array([kind.family == name for kind in kinds.KINDS]) for name in ("crowd", "claim"))
 _IS_SPREAD = _IS_CROWD | np.array([kind in kinds.SCANS for kind in kinds.KINDS])
@@ -37,7 +37,7 @@ class FlowDetector:
     baseline: Baseline
     inventory: Inventory
     creep: Creep
-    vacancies: KeySet  # the services of peers that a silent device used
+    vacancies: Callable[[], KeySet]  # the services of peers that a silent device used
     is_settled: bool
     suspect: float  # a weaker flow matters only if it is a first, and of a host that is in a case
     involved: Set[int]
@@ -100,7 +100,7 @@ class FlowDetector:
             "is_one_of_many": conduct.has("odd_new_sources")[top] & is_alone,
         }
         hosts = np.where(_IS_CROWD[numbers], seen["src"]["device"], seen["dest"]["device"])[order]
-        ports, has_port = flows["dest_port"][order], _HAS_PORTS[flows["proto"][order]]
+        ports, has_port = flows["dest_port"][order], HAS_PORTS[flows["proto"][order]]
         counted = np.minimum(ends, starts + MOST_COUNTED * (conduct.is_probe[top] | _IS_SPREAD[numbers[top]]))
         turns = np.lexsort(
             (behaviours[top], -strengths[top], -_RANKS[numbers[top]], conduct.is_upkeep[top], ticks[top])

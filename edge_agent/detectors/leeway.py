@@ -1,5 +1,7 @@
 """Ordinary life that the network can't tell from a single device's window, as it takes the whole site to see."""
 
+from collections.abc import Callable
+
 import numpy as np
 
 from edge_agent.detectors.conduct import Conduct
@@ -20,7 +22,7 @@ _MODEST_BYTES = 2e7
 _PRINTING_PORTS = (515, 631, 9100)
 
 
-def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: KeySet, is_settled: bool) -> np.ndarray:
+def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: Callable[[], KeySet], is_settled: bool) -> np.ndarray:
     """What to divide each flow's score by. Scans, floods and guessing get none, nor does anything from outside."""
     seen = conduct.seen
     is_first = np.isin(numbers, (kinds.NEW_CONTACT.number, kinds.NEW_DEVICE.number))
@@ -34,7 +36,7 @@ def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: KeySet, is_sett
     return leeway
 
 
-def _largest(conduct: Conduct, is_first: np.ndarray, vacancies: KeySet, is_settled: bool) -> np.ndarray:
+def _largest(conduct: Conduct, is_first: np.ndarray, vacancies: Callable[[], KeySet], is_settled: bool) -> np.ndarray:
     servers = np.maximum(conduct.seen["web_servers"], conduct.own(conduct.scored.features.web_servers))
     browsing = np.minimum(servers / APPLIANCE_SERVERS, _MOST_FOR_BROWSING)
     causes = [
@@ -53,11 +55,12 @@ def _is_plain_use(conduct: Conduct) -> np.ndarray:
     return ~conduct.has("control") & ~conduct.seen["failed"] & (conduct.amount("flow_trend") < _CALM_FLOWS)
 
 
-def _joining(conduct: Conduct, vacancies: KeySet, is_browsing: np.ndarray) -> np.ndarray:
+def _joining(conduct: Conduct, vacancies: Callable[[], KeySet], is_browsing: np.ndarray) -> np.ndarray:
     """A device does what its like do: all of them, those on the same service, or the one whose place it has taken."""
     seen = conduct.seen
     is_alike = (conduct.others >= _LIKE_DEVICES) & (is_browsing | ~conduct.has("new_service"))
-    is_vacant = conduct.has("new_device") & (vacancies.find(hashed(seen["dest"]["device"], seen["service"])) >= 0)
+    if (is_vacant := conduct.has("new_device")).any():  # finding them takes a pass over all habits
+        is_vacant &= vacancies().has(hashed(seen["dest"]["device"], seen["service"]))
     return _AMPLE * ((is_alike | is_vacant | (conduct.others >= _EVERYONE)) & _is_plain_use(conduct))
 
 

@@ -150,6 +150,9 @@ class Baseline:
         """The row of `high` for each habit's device on its service, or -1."""
         return self._uses.find(_Keys(habits["source"], habits["peer"], habits["service"], self._roaming).use)
 
+    def knows(self, devices: np.ndarray) -> np.ndarray:
+        return self._hosts.has(devices)
+
     def usual(self, reference: int) -> np.ndarray:
         """The highest usual value of each measure, in the measures' own units."""
         return np.expm1(self.high[reference] / UNIT)

@@ -61,6 +61,9 @@ class Register:
         owners = [(self._owners[key], key) for key in (*finding.within, finding.behaviour) if key in self._owners]
         return max(owners, key=lambda owner: owner[0].is_reported, default=None)
 
+    def owner_of(self, behaviour: int) -> Incident | None:
+        return self._owners.get(behaviour)
+
     def cause_of(self, finding: Finding) -> Incident | None:
         """The incident under way that the finding is a side effect of: its ARP, or its victim's answers."""
         links: list[Link] = []

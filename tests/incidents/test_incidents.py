@@ -7,8 +7,24 @@ from edge_agent.errors import UserError
 from edge_agent.flows.record import ICMP, IPV4_PREFIX, UDP
 from edge_agent.incidents import tracker
 from edge_agent.incidents.mute import Rule
-from edge_agent.offline import calibrated
-from tests.traffic import DAY, HOUR, UNANSWERED, alerts_in, arp, detector, flows, merged, opened, plant, run, scan
+from edge_agent.inference.scorer import Scorer
+from edge_agent.offline import analysed, calibrated
+from tests.traffic import (
+    DAY,
+    HOUR,
+    UNANSWERED,
+    alerts_in,
+    arp,
+    detector,
+    engine_for,
+    flows,
+    in_pieces,
+    merged,
+    opened,
+    plant,
+    run,
+    scan,
+)
 
 
 @pytest.fixture(scope="module")
@@ -128,6 +144,19 @@ def test_a_forged_flood_is_one_incident(profile, count, rate, is_aimed):
     (incident,) = incidents(alerts_of(profile, plant(0, 400), flood, pieces=200))
     assert incident["incident"]["subject"]["role"] == "victim"
     assert 0.95 * count <= incident["incident"]["flows"] <= count
+
+
+def test_the_bulk_of_a_reported_flood_joins_it_unscored_and_hides_nothing(profile, monkeypatch):
+    flood = flows(100 + np.arange(60_000) / 5000, "11.0.0.0", "10.0.0.3", 1883, **UNANSWERED)
+    flood["src_lo"] += np.arange(len(flood), dtype=np.uint64)
+    hidden = scan(108, source="10.0.0.66", victim="10.0.0.13"), flows([109], "10.0.0.11", "10.0.0.12", 22)
+    scored, score = [], Scorer.score
+    monkeypatch.setattr(Scorer, "score", lambda self, seen: scored.append(len(seen)) or score(self, seen))
+    steps = [*analysed(engine_for(profile), in_pieces(plant(0, 400), flood, *hidden))]
+    events = [event for step in steps for event in step.events]
+    assert sorted(subject for _, subject in opened(events)) == ["10.0.0.11", "10.0.0.3", "10.0.0.66"]
+    assert max(alert["incident"]["flows"] for alert in alerts_in(events)) >= 0.99 * len(flood) > 4 * sum(scored)
+    assert sum(np.count_nonzero((step.scores > 1) & (step.cases > 0)) for step in steps) >= 0.99 * len(flood)
 
 
 def test_a_victims_answers_are_part_of_the_attack(profile):
