@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from edge_agent.compiled import inlined, kernel, signed
-from edge_agent.prefetch import AHEAD, prefetch
+from edge_agent.processor import AHEAD, prefetch
 
 Table = tuple[np.ndarray, np.ndarray]  # the rows, and their index: a count, then an open-addressed hash table
 
@@ -83,9 +83,9 @@ def _home(index: np.ndarray, key: np.uint64) -> int:
 
 @inlined
 def _look_ahead(keys: np.ndarray, index: np.ndarray, wanted: np.ndarray, number: int) -> None:
-    if number + 2 * AHEAD < len(wanted):
-        prefetch(index, 1 + _home(index, wanted[number + 2 * AHEAD]))
-        prefetch(keys, max(index[1 + _home(index, wanted[number + AHEAD])] - 1, 0))
+    if number + AHEAD < len(wanted):
+        prefetch(index, 1 + _home(index, wanted[number + AHEAD]))
+        prefetch(keys, max(index[1 + _home(index, wanted[number + AHEAD // 2])] - 1, 0))
 
 
 @inlined

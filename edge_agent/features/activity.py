@@ -14,7 +14,7 @@ from edge_agent.features.services import has_failed, is_to_group, is_web, servic
 from edge_agent.flows.record import ARP, FLOW, SCTP, TCP, UDP
 from edge_agent.inventory.devices import Inventory
 from edge_agent.inventory.records import BORROWED, END
-from edge_agent.prefetch import AHEAD, prefetch
+from edge_agent.processor import AHEAD, prefetch
 
 _MEASURED_FIELDS = [
     ("flow", FLOW),
@@ -148,7 +148,7 @@ def _stalest(counters: np.ndarray, first: int, now: int) -> int:
 @kernel
 def _measure(seen: np.ndarray, counters: np.ndarray, capacity: int, out: np.ndarray) -> None:
     for index in range(len(seen)):
-        coming = _keys(seen[min(index + AHEAD, len(seen) - 1)])
+        coming = _keys(seen[min(index + AHEAD // 4, len(seen) - 1)])
         for table in range(_SITE):
             for way in range(_WAYS):
                 prefetch(counters, _first_way(table, capacity, coming[table]) + way)

@@ -9,7 +9,7 @@ from edge_agent.compiled import kernel
 from edge_agent.features.catalog import GROWING, MEASURE_NAMES
 from edge_agent.features.services import hashed, is_probe
 from edge_agent.flows.record import SYN, TCP
-from edge_agent.prefetch import AHEAD, prefetch
+from edge_agent.processor import AHEAD, prefetch
 from edge_agent.rows import Rows, highest
 
 MAX_HABITS = 1 << 18
@@ -117,7 +117,7 @@ def _tally(
     habits: np.ndarray, places: np.ndarray, seen: np.ndarray, ages: np.ndarray, cases: np.ndarray, probes: np.ndarray
 ) -> None:
     for index in range(len(seen)):
-        prefetch(habits, max(places[min(index + AHEAD, len(seen) - 1)], 0))
+        prefetch(habits, max(places[min(index + AHEAD // 4, len(seen) - 1)], 0))
         if places[index] < 0:
             continue
         one, habit = seen[index], habits[places[index]]
