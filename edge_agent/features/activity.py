@@ -10,11 +10,11 @@ import numpy as np
 
 from edge_agent.compiled import inlined, kernel, mix, signed
 from edge_agent.features.catalog import BURST_SECONDS, DAY_SECONDS, MEASURE_NAMES, TREND_SECONDS
-from edge_agent.features.services import has_failed, is_to_group, is_web, services_of
+from edge_agent.features.services import has_failed, is_to_group, is_web, service_of
 from edge_agent.flows.record import ARP, FLOW, SCTP, TCP, UDP
 from edge_agent.inventory.devices import Inventory
 from edge_agent.inventory.records import BORROWED, END
-from edge_agent.processor import AHEAD, prefetch
+from edge_agent.processor import AHEAD, copy_record, prefetch
 
 _MEASURED_FIELDS = [
     ("flow", FLOW),
@@ -74,10 +74,7 @@ class Activity:
         return seen
 
     def _fill(self, seen: np.ndarray, flows: np.ndarray) -> None:
-        _flow_bytes(seen)[:] = flows.view(np.uint8).reshape(-1, FLOW.itemsize)
-        seen["service"] = services = services_of(flows)
-        seen["to_group"] = to_group = is_to_group(flows, services)
-        seen["failed"] = has_failed(flows, to_group)
+        _classify(flows, seen)
         self.inventory.identify(seen)
         measured = np.zeros(len(flows), _MEASURES)
         _measure(seen, self._counters, self._capacity, measured)
@@ -86,11 +83,24 @@ class Activity:
 
 def flows_of(seen: np.ndarray) -> np.ndarray:
     """A contiguous copy of the observations' flows."""
-    return _flow_bytes(seen).copy().reshape(-1).view(FLOW)
+    return seen.view(np.uint8).reshape(-1, OBSERVATION.itemsize)[:, : FLOW.itemsize].copy().reshape(-1).view(FLOW)
 
 
-def _flow_bytes(seen: np.ndarray) -> np.ndarray:
-    return seen.view(np.uint8).reshape(-1, OBSERVATION.itemsize)[:, : FLOW.itemsize]
+def to_groups(flows: np.ndarray) -> np.ndarray:
+    """Which flows are broadcasts or multicasts."""
+    seen = np.zeros(len(flows), OBSERVATION)
+    _classify(np.ascontiguousarray(flows), seen)
+    return seen["to_group"]
+
+
+@kernel
+def _classify(flows: np.ndarray, seen: np.ndarray) -> None:
+    for index in range(len(flows)):
+        flow, one = flows[index], seen[index]
+        copy_record(one["flow"], flow)
+        one["service"] = service_of(flow)
+        one["to_group"] = is_to_group(flow, signed(one["service"]))
+        one["failed"] = has_failed(flow) and not one["to_group"]
 
 
 @inlined

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from edge_agent.compiled import for_kernels_too, kernel, mix
+from edge_agent.compiled import for_kernels_too, inlined, kernel, mix, signed
 from edge_agent.flows import record
 from edge_agent.flows.record import ARP, ICMP, ICMPV6, IPV4_PREFIX, TCP, UDP
 
@@ -21,6 +21,7 @@ WEB_PORTS = (80, 443, 8080, 8443)
 # Remote shells and industrial protocols: one flow can change what a machine does.
 LOGIN_PORTS = (21, 22, 23, 2323, 3389, 5555, 5900)
 CONTROL_PORTS = (21, 22, 23, 102, 502, 2323, 2404, 3389, 4840, 5555, 5900, 20000, 44818, 47808)
+_SERVER_PORTS = UPKEEP_PORTS + WEB_PORTS
 
 hashed = mix.py_func  # the same hash, over arrays
 
@@ -31,20 +32,23 @@ def _port_table(ports: tuple[int, ...]) -> np.ndarray:
 
 _IS_UPKEEP, _IS_WEB, _IS_CONTROL = map(_port_table, (UPKEEP_PORTS, WEB_PORTS, CONTROL_PORTS))
 _IS_SHARING = _port_table(SHARING_PORTS)
-_IS_SERVER = _IS_UPKEEP | _IS_WEB
-_IS_WELL_KNOWN = _IS_SERVER | _IS_CONTROL | _IS_SHARING
+_IS_WELL_KNOWN = _IS_UPKEEP | _IS_WEB | _IS_CONTROL | _IS_SHARING
 
 
-def services_of(flows: np.ndarray) -> np.ndarray:
-    proto, src_port, dest_port = (flows[name].astype(np.int64) for name in ("proto", "src_port", "dest_port"))
-    port = np.where(dest_port >= _FIRST_DYNAMIC, np.where(_IS_CONTROL[dest_port], dest_port, DYNAMIC), dest_port)
-    is_reply = (proto == UDP) & _IS_SERVER[src_port] & (dest_port >= 1024) & ~_IS_SERVER[dest_port]
-    port = np.where(is_reply, REPLY | src_port, port)
-    port = np.where((proto == ICMP) | (proto == ICMPV6), src_port, port)
-    announces = (flows["src_lo"] == flows["dest_lo"]) | (flows["src_lo"] == IPV4_PREFIX)
-    operation = np.where(flows["src_flags"] == record.ARP_REPLY, record.ARP_REPLY, record.ARP_REQUEST)
-    port = np.where(proto == ARP, np.where(announces, _ARP_ANNOUNCEMENT, operation), port)
-    return (proto << 17 | port).astype(np.uint32)
+@inlined
+def service_of(flow: np.void) -> int:
+    proto, src_port, port = signed(flow["proto"]), signed(flow["src_port"]), signed(flow["dest_port"])
+    if proto == ARP:
+        port = record.ARP_REPLY if flow["src_flags"] == record.ARP_REPLY else record.ARP_REQUEST
+        if flow["src_lo"] == flow["dest_lo"] or flow["src_lo"] == np.uint64(IPV4_PREFIX):
+            port = _ARP_ANNOUNCEMENT
+    elif proto == ICMP or proto == ICMPV6:
+        port = src_port
+    elif proto == UDP and src_port in _SERVER_PORTS and port >= 1024 and port not in _SERVER_PORTS:
+        port = REPLY | src_port
+    elif port >= _FIRST_DYNAMIC and port not in CONTROL_PORTS:
+        port = DYNAMIC
+    return proto << 17 | port
 
 
 def is_plain_port(services: np.ndarray) -> np.ndarray:
@@ -77,10 +81,6 @@ def _within(half: np.ndarray, start: int, bits: int) -> np.ndarray:
     return half >> np.uint64(bits) == np.uint64(start >> bits)
 
 
-def is_ipv4(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
-    return (hi == 0) & _within(lo, IPV4_PREFIX, 32)
-
-
 @for_kernels_too
 def is_link_scoped(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
     """Unspecified and link-local addresses, which a device uses beside its real one."""
@@ -97,19 +97,24 @@ def is_private(hi: np.ndarray, lo: np.ndarray) -> np.ndarray:
     return ((hi == 0) & is_low) | (hi >> np.uint64(57) == 0x7E) | is_link_scoped(hi, lo)
 
 
-def is_to_group(flows: np.ndarray, services: np.ndarray) -> np.ndarray:
-    hi, lo = flows["dest_hi"], flows["dest_lo"]
-    is_subnet_broadcast = (lo & 255 == 255) & is_private(hi, lo) & (flows["dest_packets"] == 0)
-    by_address = (hi >> 56 == 0xFF) | (is_ipv4(hi, lo) & ((lo >> 28 & 15 >= 14) | is_subnet_broadcast))
-    by_link = (flows["dest_mac"] >> 40 & 1 == 1) & (flows["dest_packets"] == 0)
-    return np.where(flows["proto"] == ARP, services & 0xFFFF == _ARP_ANNOUNCEMENT, by_address | by_link)
+@inlined
+def is_to_group(flow: np.void, service: int) -> bool:
+    hi, lo, is_unanswered = flow["dest_hi"], flow["dest_lo"], flow["dest_packets"] == 0
+    if flow["proto"] == ARP:
+        return service & 0xFFFF == _ARP_ANNOUNCEMENT
+    if is_unanswered and signed(flow["dest_mac"]) >> 40 & 1:
+        return True
+    if hi == 0 and _within(lo, IPV4_PREFIX, 32):
+        return signed(lo) >> 28 & 15 >= 14 or (is_unanswered and signed(lo) & 255 == 255 and is_private(hi, lo))
+    return hi >> np.uint64(56) == 0xFF
 
 
-def has_failed(flows: np.ndarray, to_group: np.ndarray) -> np.ndarray:
+@inlined
+def has_failed(flow: np.void) -> bool:
     """Got no answer, or only a reset."""
-    was_refused = (flows["proto"] == TCP) & (flows["dest_flags"] & (record.RST | record.SYN | record.PSH) == record.RST)
-    was_unanswered = (flows["dest_packets"] == 0) & (flows["dest_bytes"] == 0)
-    return (was_refused | was_unanswered) & ~flows["continued"] & ~to_group
+    was_refused = flow["proto"] == TCP and flow["dest_flags"] & (record.RST | record.SYN | record.PSH) == record.RST
+    was_unanswered = flow["dest_packets"] == 0 and flow["dest_bytes"] == 0
+    return (was_refused or was_unanswered) and not flow["continued"]
 
 
 def is_probe(seen: np.ndarray) -> np.ndarray:

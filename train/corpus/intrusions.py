@@ -5,7 +5,8 @@ They're drawn from wide ranges of who, to whom, how often and how much, not from
 
 import numpy as np
 
-from edge_agent.features.services import CONTROL_PORTS, SHARING_PORTS, WEB_PORTS, is_to_group, services_of
+from edge_agent.features.activity import to_groups
+from edge_agent.features.services import CONTROL_PORTS, SHARING_PORTS, WEB_PORTS
 from edge_agent.flows.record import ACK, ARP, ARP_REPLY, ARP_REQUEST, ICMP, RST, SYN, TCP, UDP
 from edge_agent.flows.table import ACTIVE_TIMEOUT, BUSY_PACKETS, IDLE_TIMEOUT
 from train.corpus.life import Site
@@ -209,7 +210,7 @@ class Intruder:
 
     def _own_flows(self) -> np.ndarray:
         flows = self._site.flows
-        return flows.compress((flows["end"] < self._site.split) & ~is_to_group(flows, services_of(flows)))
+        return flows.compress((flows["end"] < self._site.split) & ~to_groups(flows))
 
     def _tunnel(self) -> np.ndarray:
         """Data carried in DNS names or in pings."""
