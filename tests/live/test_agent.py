@@ -122,7 +122,8 @@ def test_a_stalled_scorer_costs_counted_flows_not_memory(state):
 
 def test_the_report_shows_how_far_an_open_incident_has_grown(state):
     sim = restarted(state)
-    sim.run(8, scan())
+    sim.link.play(scan(), after=0.5)  # so that its first second is plainly a scan
+    sim.run(8)
     sim.agent.close()
     assert [alert["incident"]["flows"] < 300 for alert in sim.alerts] == [True]
     assert "over 300 flows" in state_report(sim.state, 1.0)
@@ -235,8 +236,9 @@ def test_relearning_and_going_back_need_no_restart(state):
 def test_a_kill_between_storing_and_announcing_loses_no_alert_and_no_number(state, monkeypatch):
     sim = restarted(state)
     monkeypatch.setattr(sim.agent, "_send", lambda events: events and 1 / 0)
+    sim.link.play(scan(), after=0.5)  # so that its first second is plainly a scan
     with pytest.raises(ZeroDivisionError):
-        sim.run(6, scan())
+        sim.run(6)
     assert not sim.alerts
     sim = restarted(state, sim.link.time())
     sim.run(20, scan())
@@ -247,8 +249,10 @@ def test_a_kill_between_storing_and_announcing_loses_no_alert_and_no_number(stat
 
 
 def test_restarts_keep_the_evidence_for_a_slow_beacon(state):
+    policy = {"false_alerts_per_day": 0.4, "schedule": Schedule(refine_seconds=0)}  # no refit learns it meanwhile
+
     def calls_until_reported(is_restarted):
-        sim = restarted(shutil.copytree(state, state.with_name(str(is_restarted))), false_alerts_per_day=0.4)
+        sim = restarted(shutil.copytree(state, state.with_name(str(is_restarted))), **policy)
         for call in range(1, 30):
             sim.link.stride = 1
             sim.run(4, syns(1, 1, "198.51.100.7", CAMERA, port=6667))
@@ -258,7 +262,7 @@ def test_restarts_keep_the_evidence_for_a_slow_beacon(state):
             sim.run(240)
             if is_restarted:
                 sim.agent.close()
-                sim = restarted(sim.state.path, sim.link.time(), false_alerts_per_day=0.4)
+                sim = restarted(sim.state.path, sim.link.time(), **policy)
         return None
 
     assert calls_until_reported(True) == calls_until_reported(False) > 1
