@@ -7,7 +7,8 @@ caller of those. Here a helper is only translated, and a kernel is optimised onc
 import gc
 import importlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from functools import cache, cached_property
 from types import SimpleNamespace
 from typing import Any
@@ -18,6 +19,7 @@ from numba.core import (
     codegen,
     compiler,
     compiler_machinery,
+    dispatcher,
     ir,
     ir_utils,
     registry,
@@ -62,6 +64,7 @@ class _Builtins(compiler_machinery.FunctionPass):
             callee.value, call.args = builtins.min_vararg if callee.value is min else builtins.max_vararg, [together]
 
 
+# Among those left out is the one that ends each variable's life, which only counting references needs.
 _PASSES = (
     untyped_passes.TranslateByteCode,
     untyped_passes.FixupArgs,
@@ -72,7 +75,6 @@ _PASSES = (
     typed_passes.NopythonTypeInference,
     typed_passes.PreLowerStripPhis,
     typed_passes.InlineOverloads,
-    typed_passes.IRLegalization,
     typed_passes.NativeLowering,
     typed_passes.NoPythonBackend,
 )
@@ -142,10 +144,7 @@ class _Pipeline(compiler.CompilerBase):
 class _Cache(caching.FunctionCache):
     def load_overload(self, signature: Any, context: Any) -> Any:
         """Numba would first import its version of every function in Python and NumPy, which only compiling needs."""
-        found = self._load_overload(signature, context)
-        if found is None:
-            _prepare(context)
-        return found
+        return self._load_overload(signature, context)
 
 
 @cache
@@ -159,33 +158,39 @@ def _prepare(context: Any) -> None:
         finally:
             del sys.modules[blas]
     context.refresh()
-    _remember_arithmetic(context.typing_context)
+    llvm.set_option("", "-unroll-runtime=false")  # our loops are short, and their copies take long to optimise
 
 
-def _remember_arithmetic(typing: Any) -> None:
-    """Numba would try all its meanings of `+`, for arrays and strings too, at each use in each round of typing."""
+@contextmanager
+def _hurried(context: Any) -> Iterator[None]:
+    """Numba would try each meaning of `+` or `len` anew at each use, and Python would look for garbage all along."""
+    was_collecting, typing = gc.isenabled(), context.typing_context
+    gc.disable()
+    _prepare(context)
     resolve = typing.resolve_function_type
     remembered = cache(lambda function, args: resolve(function, args, {}))
 
     def resolve_once(function: Any, args: Any, kws: Any) -> Any:
-        is_operator = getattr(getattr(function, "typing_key", function), "__module__", "") == "_operator"
-        is_arithmetic = is_operator and not kws and all(isinstance(a, types.Number | types.Boolean) for a in args)
-        return remembered(function, tuple(args)) if is_arithmetic else resolve(function, args, kws)
+        is_ours = isinstance(function, types.Dispatcher)
+        return resolve(function, args, kws) if is_ours or kws else remembered(function, tuple(args))
 
     typing.resolve_function_type = resolve_once
+    try:
+        yield
+    finally:
+        typing.resolve_function_type = resolve
+        gc.freeze()  # most of what the compiler made stays for good
+        if was_collecting:
+            gc.enable()
+
+
+class _KernelCompiler(dispatcher._FunctionCompiler):  # type: ignore[name-defined]
+    def compile(self, args: Any, return_type: Any) -> Any:
+        with _hurried(self.targetdescr.target_context):
+            return super().compile(args, return_type)
 
 
 class _Function(registry.CPUDispatcher):
-    def compile(self, signature: Any) -> Any:
-        """Looking for garbage among all that the compiler keeps would take a tenth of its time."""
-        was_collecting = gc.isenabled()
-        gc.disable()
-        try:
-            return super().compile(signature)
-        finally:
-            if was_collecting:
-                gc.enable()
-
     def get_call_template(self, args: Any, kws: Any) -> Any:
         """Numba would compile a helper again for each constant that it is given."""
         constants = types.IntegerLiteral, types.BooleanLiteral
@@ -208,6 +213,7 @@ class Helper:
 class Kernel(_Function):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function, targetoptions=_OPTIONS | {"nogil": True}, pipeline_class=_Pipeline)
+        self._compiler = _KernelCompiler(function, self.targetdescr, self.targetoptions, {}, _Pipeline)
         self._cache, self._as_helper = _Cache(function), Helper(function, is_inlined=False)
 
     @property
