@@ -16,7 +16,7 @@ from edge_agent.compiled import inlined, kernel, signed
 from edge_agent.flows.record import PACKET
 from edge_agent.processor import AHEAD, copy_record, local_record
 
-BATCH = 4096  # frames and their packet records stay in the processor's cache
+BATCH = 8192  # frames; enough that the calls from Python cost little
 MAX_LAYERS = 24
 _ETHERNET_LINK = LINK + 1
 

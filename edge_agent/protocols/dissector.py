@@ -44,35 +44,35 @@ class Dissector:
 def _dissect(data: np.ndarray, packets: np.ndarray, ports: np.ndarray, tables: np.ndarray, outs: np.ndarray) -> int:
     table, out = tables[0], outs[0]
     out["count"] = 0
-    for index in range(len(packets)):
-        if index % AHEAD == 0:
-            streams.look_ahead(table, packets[index : index + AHEAD])
-        packet, key = packets[np.uint64(index)], table["ahead"][index % AHEAD]
-        if not packet["payload_wire_size"] and not packet["flags"] & (SYN | FIN | RST):
-            continue
-        start = signed(packet["payload_at"])
-        is_held, end, is_tcp = False, start + packet["payload_size"], packet["proto"] == TCP
-        payload = data[start:end]
-        slot = _connection(payload, packet, key, ports, table) if is_tcp else _exchange(packet, key, ports, table)
-        if slot < 0:
-            continue
-        stream = table["streams"][slot] if slot < streams.STREAMS else table["stateless"]
-        side = streams.take_segment(table, stream, packet) if is_tcp else table["late"]
-        copy_record(out["packet"], packet)
-        while True:
-            if is_tcp:
-                is_held, start, end = streams.next_message(data, table, stream, side)
-            if start == end:
-                break
-            out["item"] = out["ticket"] = out["trailing"] = out["text_size"] = 0
-            out["from_server"] = not stream["from_client"]
-            parse(table["buffers"][start:end] if is_held else data[start:end], stream, out)
-            side["skip"] += out["trailing"]
-            stream["is_proven"], start = True, end
-        stream["has_closed"] |= packet["flags"] & (FIN | RST) != 0
-        is_brief = stream["protocol"] == r.TLS or stream["protocol"] == r.HTTP or stream["has_closed"]
-        stream["rank"] = packet["time"] + (_HEAD_START if stream["is_proven"] and not is_brief else 0.0)
+    for first in range(0, len(packets), AHEAD):
+        for chosen in table["ahead"][: streams.look_ahead(table, data, packets, first)]:
+            _take(data, packets[chosen["index"]], chosen["key"], ports, table, out)
     return out["count"]
+
+
+@inlined
+def _take(data: np.ndarray, packet: np.void, key: np.uint64, ports: np.ndarray, table: np.void, out: np.void) -> None:
+    start = signed(packet["payload_at"])
+    is_held, end, is_tcp = False, start + packet["payload_size"], packet["proto"] == TCP
+    slot = _connection(data[start:end], packet, key, ports, table) if is_tcp else _exchange(packet, key, ports, table)
+    if slot < 0:
+        return
+    stream = table["streams"][slot] if slot < streams.STREAMS else table["stateless"]
+    side = streams.take_segment(table, stream, packet) if is_tcp else table["late"]
+    copy_record(out["packet"], packet)
+    while True:
+        if is_tcp:
+            is_held, start, end = streams.next_message(data, table, stream, side)
+        if start == end:
+            break
+        out["item"] = out["ticket"] = out["trailing"] = out["text_size"] = 0
+        out["from_server"] = not stream["from_client"]
+        parse(table["buffers"][start:end] if is_held else data[start:end], stream, out)
+        side["skip"] += out["trailing"]
+        stream["is_proven"], start = True, end
+    stream["has_closed"] |= packet["flags"] & (FIN | RST) != 0
+    is_brief = stream["protocol"] == r.TLS or stream["protocol"] == r.HTTP or stream["has_closed"]
+    stream["rank"] = packet["time"] + (_HEAD_START if stream["is_proven"] and not is_brief else 0.0)
 
 
 @routine

@@ -8,7 +8,7 @@ the start of each segment, and is sure again once a message ends where a segment
 import numpy as np
 
 from edge_agent.compiled import inlined, mix, signed
-from edge_agent.flows.record import SYN
+from edge_agent.flows.record import FIN, RST, SYN
 from edge_agent.flows.table import are_other_vlans, conversation_hash
 from edge_agent.processor import AHEAD, prefetch
 from edge_agent.protocols.octets import INVALID, routine, u8
@@ -62,7 +62,7 @@ TABLE = np.dtype(
     [
         ("keys", "u8", STREAMS),  # these two come first, to start on cache lines
         ("streams", STREAM, STREAMS),
-        ("ahead", "u8", AHEAD),  # the keys of the next packets
+        ("ahead", [("index", "u8"), ("key", "u8")], AHEAD),  # the next packets
         # The segment at hand: what is left of it in the batch's data, and the bytes missing before and after that.
         ("at", "i8"),
         ("end", "i8"),
@@ -92,13 +92,20 @@ def _slot(table: np.void, key: np.uint64) -> int:
 
 
 @inlined
-def look_ahead(table: np.void, packets: np.ndarray) -> None:
-    """Notes the keys of at most AHEAD packets, and has their streams fetched all at once."""
-    for index in range(len(packets)):
-        key = table["ahead"][index] = conversation_hash(packets[index]) + np.uint64(packets[index]["proto"])
-        prefetch(table["keys"], _first_way(key))
-    for index in range(len(packets)):
-        prefetch(table["streams"], max(_slot(table, table["ahead"][index]), 0))
+def look_ahead(table: np.void, data: np.ndarray, packets: np.ndarray, first: int) -> int:
+    """Counts and lists those of the next AHEAD that aren't bare acknowledgements, and fetches what they need."""
+    count = 0
+    for index in range(first, min(first + AHEAD, len(packets))):
+        packet, table["ahead"][np.uint64(count)]["index"] = packets[np.uint64(index)], index
+        count += packet["payload_wire_size"] | packet["flags"] & (SYN | FIN | RST) != 0
+    for chosen in table["ahead"][:count]:
+        packet = packets[chosen["index"]]
+        chosen["key"] = conversation_hash(packet) + np.uint64(packet["proto"])
+        prefetch(table["keys"], _first_way(chosen["key"]))
+    for chosen in table["ahead"][:count]:
+        prefetch(table["streams"], max(_slot(table, chosen["key"]), 0))
+        prefetch(data, packets[chosen["index"]]["payload_at"])
+    return count
 
 
 @inlined
