@@ -11,7 +11,7 @@ from pathlib import Path
 
 import click
 
-from edge_agent.live.footprint import economise
+from edge_agent.live.footprint import economise, return_large_arrays
 from edge_agent.startup import hurry
 
 LIMIT_MB, MOST_GROWTH_MB = 350, 10
@@ -33,6 +33,7 @@ def start_as_agent() -> object:
     """Call before NumPy is imported. Keep what it returns, as a real interface's ring is resident too."""
     hurry()
     economise()
+    return_large_arrays()
     import numpy as np
 
     from edge_agent.capture.live import RING_BYTES

@@ -16,7 +16,12 @@ def economise() -> None:
     os.environ.setdefault("NUMPY_MADVISE_HUGEPAGE", "0")  # or sparsely used tables become resident whole
     with suppress(AttributeError):
         _libc.mallopt(_M_ARENA_MAX, 1)
-        _libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)  # so that a refit's big arrays go back to the system
+
+
+def return_large_arrays() -> None:
+    """Each goes back to the system when it is freed, as after a refit. That would slow the reading of a file."""
+    with suppress(AttributeError):
+        _libc.mallopt(_M_MMAP_THRESHOLD, 1 << 20)
 
 
 def release() -> None:

@@ -15,6 +15,7 @@ from edge_agent.engine import Engine, Policy
 from edge_agent.events import Event
 from edge_agent.inference.scorer import Detector
 from edge_agent.live.agent import Agent, log_progress
+from edge_agent.live.footprint import return_large_arrays
 from edge_agent.live.steering import Settings
 from edge_agent.live.tap import Tap
 from edge_agent.live.warmup import warm_up
@@ -55,6 +56,7 @@ def serve(
             log.warning("Standard output failed (%s); alerts go to the broker only from now on.", error.strerror)
             os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
+    return_large_arrays()
     sys.setswitchinterval(0.001)  # the tap needs the interpreter briefly but often
     tap = Tap(interface)
     with ExitStack() as stack:
