@@ -78,11 +78,10 @@ class Tracker:
                 cause.count(finding._replace(strength=0.0, hosts=(), ports=(), is_blatant=False))
                 self._changed.add(cause.id)
             return cause.id
-        kin = register.kin(finding)
         if finding.strength <= self.suspect:  # no evidence, so it can only be one more probe among many
-            is_one_more = kin and finding.is_first and finding.is_probe and kin.kind in (*SCANS, INTERNET_PROBES)
-            return self._widen(kin, finding) if kin and is_one_more else 0
-        return self._widen(kin or self._overflow(finding) or self._begin(finding), finding)
+            kin = register.kin(finding) if finding.is_first and finding.is_probe else None
+            return self._widen(kin, finding) if kin and kin.kind in (*SCANS, INTERNET_PROBES) else 0
+        return self._widen(register.kin(finding) or self._overflow(finding) or self._begin(finding), finding)
 
     def advance(self, now: float) -> None:
         if now < self._now - _PAUSE_SECONDS:  # as after a restart on a board that has no clock of its own

@@ -257,7 +257,7 @@ def test_one_line_errors(net, tmp_path):
 
 
 _COUNT_PACKETS = """
-import fcntl, os, socket, struct, subprocess, time
+import fcntl, os, socket, struct, subprocess, sys, time
 from edge_agent.capture.live import RingCapture, ScapyCapture
 from edge_agent.live.tap import Tap
 tun = os.open("/dev/net/tun", os.O_RDWR)
@@ -270,6 +270,7 @@ for opener in (RingCapture, ScapyCapture):
                 sock.sendto(bytes(1000), (address, 9))
             while tap.decoder.frames < 5:
                 time.sleep(0.01)
+        assert ("scapy" in sys.modules) == (opener is ScapyCapture), "it takes 30 MB"
         flows = tap.take(0).flows
         print(opener.__name__, name, *flows[flows["proto"] == 17][["src_packets", "src_bytes"]].tolist())
 """
