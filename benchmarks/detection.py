@@ -1,8 +1,9 @@
 """Detection on labelled sites: the defaults, each part of the model, a rival, and calibration with attacks in it."""
 
 import logging
+from collections import defaultdict
 from collections.abc import Callable
-from concurrent.futures import Future, ProcessPoolExecutor
+from concurrent.futures import ProcessPoolExecutor
 from dataclasses import replace
 from functools import cache, partial
 from pathlib import Path
@@ -20,16 +21,16 @@ from edge_agent.engine import Policy
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.incidents.alerts import Origin
 from edge_agent.inference import scoring
-from edge_agent.inference.backends import detector_for
-from edge_agent.inference.bundle import Bundle
+from edge_agent.inference.backends import detector_for, load_detector
 from edge_agent.inference.scorer import Detector
 from edge_agent.offline import calibrated
 from edge_agent.site.site import WINDOWS, Schedule
 from export.checkpoints import bundle_of
 from train.config import Config
+from train.corpus.build import build_windows
 from train.evaluation.ours import without_model
-from train.evaluation.rivals import Trees, boosted_trees
-from train.fit import fit
+from train.evaluation.rivals import boosted_trees
+from train.fit import fit_windows
 from train.inputs import read_inputs
 
 Results = dict[str, dict]  # by site
@@ -44,10 +45,10 @@ def after_calibrate(normal: Callable[[Recorded], Traffic], detector: Detector, s
     return judge(detector, calibrated(detector, [normal(site)]), site, Policy(Origin("benchmark")))
 
 
-def network_alone(detector: Detector, site: Recorded, windows: int = WINDOWS) -> dict:
+def network_alone(detector: Detector, site: Recorded, rate: float = 1.0) -> dict:
     """Operations are left out too, as they are judged by rules for firsts."""
     with patch.object(flow_detector, "_FIRST_CONTROL", np.float32(0)):
-        return self_taught(replace(detector, scoring=scoring.DeviationScoring()), site.flows_only, windows)
+        return self_taught(replace(detector, scoring=scoring.DeviationScoring()), site.flows_only, rate=rate)
 
 
 def classifier_alone(detector: Detector, site: Recorded) -> dict:
@@ -55,21 +56,25 @@ def classifier_alone(detector: Detector, site: Recorded) -> dict:
         return self_taught(detector, site)
 
 
-VARIANTS: dict[str, Callable[[Detector, Recorded], dict]] = {
+Variant = Callable[[Detector, Recorded], dict]
+FOR_EACH_SEED: dict[str, Variant] = {
     "Self-taught": self_taught,
     "... `--windows 10`": partial(self_taught, windows=10),
     "... `--windows 0`": partial(self_taught, windows=0),
-    "... `--false-alerts-per-day 0.1`": partial(self_taught, rate=0.1),
-    "... `--false-alerts-per-day 10`": partial(self_taught, rate=10),
     "... the classifier alone": classifier_alone,
     "... the network alone": network_alone,
-    "... the same, `--windows 0`": partial(network_alone, windows=0),
-    "... no model": lambda _, site: self_taught(without_model(), site, windows=0),
+    "... the same, `--false-alerts-per-day 10`": partial(network_alone, rate=10),
+}
+VARIANTS: dict[str, Variant] = FOR_EACH_SEED | {
+    "Self-taught, no model": lambda _, site: self_taught(without_model(), site, windows=0),
+    "Self-taught, `--false-alerts-per-day 0.1`": partial(self_taught, rate=0.1),
+    "Self-taught, `--false-alerts-per-day 10`": partial(self_taught, rate=10),
     "After `calibrate`": partial(after_calibrate, lambda site: site.normal),
     "... on a quarter of the traffic": partial(after_calibrate, lambda site: site.briefly),
     "... with 5% attacks, in runs": partial(after_calibrate, lambda site: site.contaminated(False)),
     "... with 5% attacks, scattered": partial(after_calibrate, lambda site: site.contaminated(True)),
 }
+TREES = "Boosted trees in the model's place"
 
 
 @cache
@@ -82,18 +87,22 @@ def _start_worker() -> None:
     torch.set_num_threads(1)
 
 
-def _trained(source: Path, seed: int) -> Bundle:
-    return bundle_of(fit([*read_inputs([source]).values()], Config(seed=seed)))
+def _tried(variant: Variant, detector: Detector, sites: Path) -> Results:
+    return {name: variant(detector, site) for name, site in _sites(sites).items()}
 
 
-def _variant(name: str, bundle: Bundle, sites: Path) -> Results:
-    detector = detector_for(bundle, "cpu")
-    return {title: VARIANTS[name](detector, site) for title, site in _sites(sites).items()}
+def _with_model(name: str, model: Path, sites: Path) -> dict[str, Results]:
+    return {name: _tried(VARIANTS[name], load_detector(model, "cpu"), sites)}
 
 
-def _trees(source: Path, seed: int, sites: Path) -> Results:
-    detector = boosted_trees(Trees(kind="boosted-trees"), [*read_inputs([source]).values()], seed)
-    return {title: self_taught(detector, site) for title, site in _sites(sites).items()}
+def _with_seed(seed: int, source: Path, sites: Path) -> dict[str, Results]:
+    """Seed 0 has made the shipped model already."""
+    config, results = Config(seed=seed), {}
+    corpora = build_windows([*read_inputs([source]).values()], config)
+    if seed:
+        detector = detector_for(bundle_of(fit_windows(corpora, config)), "cpu")
+        results = {name: _tried(variant, detector, sites) for name, variant in FOR_EACH_SEED.items()}
+    return results | {TREES: _tried(self_taught, boosted_trees(corpora[0], config), sites)}
 
 
 def _row(name: str, models: list[list[dict]]) -> list[object]:
@@ -117,27 +126,20 @@ def _row(name: str, models: list[list[dict]]) -> list[object]:
 @click.option("--source", type=click.Path(path_type=Path, exists=True), help="The model's training traffic.")
 @click.option("--seeds", default=3, help="With --source: boosted trees for each, and a new model for each but 0.")
 @click.option("--apart", multiple=True, help="A site for a second table.")
-@click.option("--jobs", default=1, help="Processes; each takes up to 4 GB.")
+@click.option("--jobs", default=1, help="Processes; one that trains takes about 5 GB.")
 def main(sites: Path, model: Path, source: Path | None, seeds: int, apart: tuple[str, ...], jobs: int) -> None:
-    runs: dict[str, list[Future[Results]]] = {name: [] for name in VARIANTS}
     with ProcessPoolExecutor(jobs, initializer=_start_worker) as pool:
-
-        def try_out(bundle: Bundle) -> None:
-            for name in VARIANTS:
-                runs[name].append(pool.submit(_variant, name, bundle, sites))
-
-        trainings = [pool.submit(_trained, source, seed) for seed in range(1, seeds)] if source else []
-        if source:
-            runs["Boosted trees, self-taught"] = [pool.submit(_trees, source, seed, sites) for seed in range(seeds)]
-        try_out(Bundle.load(model))
-        for training in trainings:
-            try_out(training.result())
-    names = [*runs["Self-taught"][0].result()]
+        trainings = [pool.submit(_with_seed, seed, source, sites) for seed in range(seeds)[::-1]] if source else []
+        trials = [pool.submit(_with_model, name, model, sites) for name in VARIANTS]
+    runs: dict[str, list[Results]] = defaultdict(list)
+    for job in (*trials, *reversed(trainings)):
+        for name, results in job.result().items():
+            runs[name].append(results)
+    names = [*runs["Self-taught"][0]]
     for chosen in filter(None, (names, apart)):
-        results = {name: [[run.result()[site] for site in chosen] for run in own] for name, own in runs.items()}
-        attacks = sum(site["attacks"] for site in results["Self-taught"][0])
-        title = f"{len(chosen)} sites, {attacks} attacks"
-        print_table(title, ["Detector", *_COLUMNS], [_row(name, models) for name, models in results.items()])
+        rows = [_row(name, [[run[site] for site in chosen] for run in own]) for name, own in runs.items()]
+        attacks = sum(runs["Self-taught"][0][site]["attacks"] for site in chosen)
+        print_table(f"{len(chosen)} sites, {attacks} attacks", ["Detector", *_COLUMNS], rows)
 
 
 if __name__ == "__main__":

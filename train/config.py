@@ -75,7 +75,7 @@ class Config(Section):
     features: Annotated[tuple[str, ...], Field(min_length=1)] = FEATURES
     steps: Annotated[int, Field(ge=2, le=512)] = 8
     stride: PositiveInt = 4
-    imagined_sites: NonNegativeInt = 6000
+    imagined_sites: NonNegativeInt = 14_000
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.04
     hidden: Width = 32
     latent: Width = 16

@@ -20,7 +20,7 @@ from train.batches import Batch, WindowStore, layout_for
 from train.checkpoint import Checkpoint, network_for, read_tensors, write_tensors
 from train.classifier import fit_classifier
 from train.config import Config
-from train.corpus.build import build_windows
+from train.corpus.build import Corpus, build_windows
 from train.hardware import from_first_process, pick_device, processes, rank
 from train.losses import kl_loss, reconstruction_loss
 from train.network import Affine, Head, Network
@@ -34,8 +34,14 @@ _PRECISION_TOLERANCE = 0.02  # of the validation loss
 
 def fit(recordings: list[np.ndarray], config: Config, state: Path | None = None, resume: bool = False) -> Checkpoint:
     """Trains on arrays of normal FLOW records. Each epoch is saved to `state`, from where `resume` carries on."""
+    pick_device(config.device)  # a missing GPU is named before the windows are made, not after
+    return fit_windows(build_windows(recordings, config), config, state, resume)
+
+
+def fit_windows(
+    corpora: tuple[Corpus, Corpus], config: Config, state: Path | None = None, resume: bool = False
+) -> Checkpoint:
     device = pick_device(config.device)
-    corpora = build_windows(recordings, config)
     layout = layout_for(corpora[0], config)
     training, validation = (WindowStore(corpus, layout, device, config.noise) for corpus in corpora)
     log.info("training on %d windows, validating on %d, on %s", len(training), len(validation), device)

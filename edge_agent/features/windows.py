@@ -19,6 +19,11 @@ STREAMS = 4096  # more than this share their histories
 _NEVER_ZERO = FEATURES.index("baseline_span")
 
 
+def is_flow(values: np.ndarray) -> np.ndarray:
+    """Which rows of FEATURES aren't padding."""
+    return values[..., _NEVER_ZERO] != 0
+
+
 @dataclass(frozen=True)
 class Layout:
     """What a model reads."""
@@ -38,7 +43,7 @@ class Layout:
         chosen = values.take([FEATURES.index(name) for name in self.features + self.context], axis=-1)
         chosen -= np.array(self.mean, np.float32)
         chosen /= np.array(self.scale, np.float32)
-        chosen[values[..., _NEVER_ZERO] == 0] = 0
+        chosen[~is_flow(values)] = 0
         return chosen
 
     def inputs(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
+from edge_agent.features.windows import is_flow
 
 Place = tuple[np.ndarray, np.ndarray]  # of some flows: each one's window and step
 
@@ -20,7 +21,8 @@ class Classifier:
     def __call__(self, windows: np.ndarray, place: Place) -> np.ndarray:
         values = classifier_inputs(self.features, windows, place)
         for number, layer in enumerate(self.layers):
-            values = (np.maximum(values, 0) if number else values) @ layer[:-1] + layer[-1]
+            values = (np.maximum(values, 0, out=values) if number else values) @ layer[:-1]
+            values += layer[-1]
         return 0.5 + 0.5 * np.tanh(values[:, 0] / 2)
 
     @property
@@ -40,7 +42,7 @@ def classifier_inputs(names: Sequence[str], windows: np.ndarray, place: Place) -
     window, step = place
     deviations = windows.take([FEATURES.index(name) for name in names if name in DEVIATIONS], axis=2)
     before = np.tri(windows.shape[1], k=-1, dtype=np.float32)
-    counts = windows.any(axis=2).astype(np.float32) @ before.T
+    counts = is_flow(windows).astype(np.float32) @ before.T
     means = (before @ deviations)[place] / np.maximum(counts[place], 1)[:, None]
     own = windows[place].take([FEATURES.index(name) for name in names], axis=1)
     return np.concatenate([own, deviations[window, step - 1] * (step > 0)[:, None], means], axis=1)

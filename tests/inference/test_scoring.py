@@ -20,7 +20,7 @@ def always(logit):
 def test_the_classifier_reads_a_flow_the_one_before_and_the_mean_of_all_before():
     windows = np.zeros((1, 4, len(FEATURES)), np.float32)  # the first step is padding
     windows[0, 1:, FEATURES.index("odd_duration")] = 1, 3, 7
-    windows[0, 1:, FEATURES.index("tcp")] = 1
+    windows[0, 1:, [FEATURES.index("tcp"), FEATURES.index("baseline_span")]] = 1
     found = classifier_inputs(["odd_duration", "tcp"], windows, (np.zeros(3, int), np.arange(1, 4)))
     assert found.tolist() == [[1, 1, 0, 0], [3, 1, 1, 1], [7, 1, 3, 2]]
 

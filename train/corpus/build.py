@@ -26,8 +26,10 @@ from train.inputs import read_inputs
 MOST_BYTES = 32 << 30  # of windows
 _BLOCKS = 5
 _BLOCK_FLOWS = 100_000
-_PER_ATTACK, _PER_CHANGE, _UNCHANGED = 14, 8, 5  # windows kept, so that floods and chatty devices don't dominate
-_CHANGES = 60  # of one site, so that large ones don't
+# The windows that are kept of a site. Few, so that floods, chatty devices and large sites don't dominate, and because
+# another site teaches more than another window does.
+_PER_ATTACK, _PER_CHANGE, _UNCHANGED = 7, 4, 2
+_CHANGES = 40
 
 
 @dataclass(frozen=True)

@@ -41,6 +41,8 @@ class Site:
         if dice.chance(0.3):
             parts.append(self._fleet(_FLEET + np.arange(dice.count(3, _MOST_DEVICES - len(self.devices)))))
         outward = () if self._is_closed else (self._stray, self._visitor, self._errand)
+        if dice.chance(0.2) and not self._is_closed:
+            parts.append(self._mirroring())
         for event in (self._upkeep, self._upkeep, self._upkeep, self._favour, self._favour, *outward):
             parts += [event() for _ in range(dice.count(1, 4) - 1)]
         parts.append(self._occasion(dice.pick(self.devices)))
@@ -245,6 +247,8 @@ class Site:
                 dice.between(0.5, 6),
                 dice.between(0.8, 2 if habit.to_group else 1.2) if habit.flows["proto"][0] != ARP else 1,
             )
+            if habit.flows["dest_port"][0] == 53 and dice.chance(0.3):  # longer names, as in reverse look-ups
+                flows["src_bytes"] += flows["src_packets"] * np.uint64(dice.count(10, 60))
             parts.append(between(flows, device, None if habit.to_group else dice.rng.choice(peers, count)))
         if dice.chance(0.4):
             count = dice.count(1, 40)
@@ -303,6 +307,21 @@ class Site:
         flows = resized(dice.sample(dice.pick(self._stock.web).flows, count), "dest", dice.between(1, 30), 3)
         flows = at_times(flows, dice.times(self._later(), 2, count))
         return between(flows, dice.pick(self.devices), dice.outside()[0])
+
+    def _mirroring(self) -> np.ndarray:
+        """Packages from an FTP mirror: a login now and then, and a connection to another port for each file."""
+        dice, count = self._dice, self._dice.count(2, 150)
+        is_login = np.arange(count) % dice.count(2, 50) == 0
+        flows = plain(count, TCP, 1, 0x1B)
+        received = np.where(is_login, dice.count(10, 60), 3 + dice.rng.lognormal(dice.between(0.5, 4), 1.5, count) // 1)
+        flows["dest_packets"], flows["src_packets"] = received, np.where(is_login, received, 2 + received // 2)
+        flows["src_bytes"] = flows["src_packets"] * (dice.count(52, 72) + 8 * is_login)
+        flows["dest_bytes"] = np.where(is_login, received * dice.count(70, 130), (received - 2.8) * 1480)
+        flows["src_port"], flows["dest_flags"] = 40000, 0x1B
+        flows["dest_port"] = np.where(is_login, 21, dice.rng.integers(dice.pick((1024, 40000)), 65535, count))
+        flows["start"] = -np.minimum(received * dice.between(0.002, 0.2), 600)
+        flows = at_times(flows, dice.times(self._later(), dice.between(0.3, 30), count))
+        return between(flows, dice.pick([*self.devices, LAN + 161]), dice.outside()[0])
 
     def _favour(self) -> np.ndarray:
         """Between neighbours: waking one, casting to one, pinging some, or a look at the files of one it works with."""

@@ -15,6 +15,7 @@ from edge_agent.files import PACKAGED_MODEL
 from train.adapt import adapt
 from train.checkpoint import Checkpoint
 from train.config import Config, load_config
+from train.corpus.build import build_windows
 from train.evaluation.alerts import alerts_report
 from train.evaluation.judge import Fitted, judge
 from train.evaluation.ours import (
@@ -100,7 +101,7 @@ class Bench:
     def __init__(self, study: FlowStudy, output: Path, data: Path, folder: Path) -> None:
         self._study, self._output, self._data, self._folder = study, output, data, folder
         self._read = lru_cache(read_traffic)
-        self._trees = lru_cache(lambda trees: boosted_trees(trees, self.source))
+        self._trees = lru_cache(lambda config: boosted_trees(build_windows(self.source, config)[0], config))
         self._outcomes = lru_cache(1)(lambda compute: compute())  # a trial's cells are neighbours
 
     @cached_property
@@ -204,7 +205,7 @@ class Bench:
 
     def _fitted_trees(self, method: Trees, parts: Split, seed: int, quantile: float) -> Fitted:
         """Like the shipped model, they are trained once for all seeds."""
-        detector = self._trees(method.model_copy(update={"vetted": False}))
+        detector = self._trees(Config(imagined_sites=method.imagined_sites))
         return fitted_in_agent(detector, calibration_for(detector, parts, method.vetted), parts.window)
 
 

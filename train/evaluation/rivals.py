@@ -22,7 +22,7 @@ from edge_agent.site.site import MIN_FLOWS
 from train.batches import SMALLEST_SCALE
 from train.classifier import examples
 from train.config import Config
-from train.corpus.build import build_windows
+from train.corpus.build import Corpus
 from train.evaluation.judge import FOLDS, HELD_OUT, Fitted, folds_of
 from train.evaluation.ours import (
     StepScores,
@@ -54,11 +54,11 @@ class Trees(Settings):
     vetted: bool = False
 
 
-def boosted_trees(trees: Trees, source: list[np.ndarray], seed: int = 0) -> Detector:
-    """Untuned, on the examples that the classifier of that seed learns from."""
-    config, names = Config(imagined_sites=trees.imagined_sites, seed=seed), [*FEATURES]
-    found = examples(build_windows(source, config)[0], names, config.classifier.flows, seed)
-    classifier = HistGradientBoostingClassifier(random_state=seed).fit(*found)
+def boosted_trees(corpus: Corpus, config: Config) -> Detector:
+    """Untuned, on the examples that the classifier learns from."""
+    names = [*FEATURES]
+    found = examples(corpus, names, config.classifier.flows, config.seed)
+    classifier = HistGradientBoostingClassifier(random_state=config.seed).fit(*found)
 
     def likeness(windows: np.ndarray) -> np.ndarray:
         window, step = np.indices(windows.shape[:2]).reshape(2, -1)
