@@ -1,4 +1,4 @@
-"""The comparison methods. Each takes the network's place in the agent, and reads the windows that it would."""
+"""The comparison methods. Each takes the model's place in the agent, and reads the windows that it would."""
 
 from collections.abc import Callable, Sequence
 from functools import partial
