@@ -25,6 +25,7 @@ from edge_agent.commands.settings import (
 )
 from edge_agent.errors import UserError
 from edge_agent.files import DEMO, PACKAGED_MODEL
+from edge_agent.live.footprint import economise
 from edge_agent.site.folder import StateFolder
 
 log = logging.getLogger(__name__)
@@ -43,6 +44,7 @@ def agent(**given: Any) -> None:
     """Find attacks on a live interface or in a file, and print events as JSON lines."""
     if click.get_current_context().invoked_subcommand:
         return
+    economise()
     if reads_file():
         _analyse(given)
     elif rank("scores") == 0:
@@ -50,9 +52,6 @@ def agent(**given: Any) -> None:
     else:
         signal.signal(signal.SIGTERM, lambda *_: os._exit(0))  # until the agent runs, there is nothing to save
         signal.signal(signal.SIGHUP, signal.SIG_IGN)  # neither a closed terminal nor logrotate ends detection
-        from edge_agent.live.footprint import economise
-
-        economise()
         from edge_agent.kernel_cache import ensure_writable_cache
 
         ensure_writable_cache()
