@@ -89,7 +89,7 @@ class Checkpoint:
             "history": self.history,
         }
         if classifier := self.scoring.classifier:
-            content["classifier"] = classifier.features, [torch.tensor(layer) for layer in classifier.layers]
+            content["classifier"] = classifier.features, [*map(torch.tensor, (classifier.limits, *classifier.layers))]
         if self.target:
             content["target_heads"] = [torch.tensor(part) for part in self.target.heads]
             content["target_seen"] = torch.from_numpy(
@@ -131,8 +131,8 @@ class Checkpoint:
                     seen["flow"]["vlan"] = 0
                 target = Target(Heads(*(part.numpy() for part in content["target_heads"])), seen)
             heads = Heads(*(part.numpy() for part in content["heads"]))
-            names, layers = content.get("classifier", (None, ()))
-            classifier = names and Classifier(names, [layer.numpy() for layer in layers])
+            names, parts = content.get("classifier", (None, ()))
+            classifier = names and Classifier(names, parts[0].numpy(), [layer.numpy() for layer in parts[1:]])
             scoring = stored_scoring(content["published_threshold"], classifier)
             return cls(config, layout, network, heads, scoring, content["history"], target)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:

@@ -240,8 +240,8 @@ def _deviate(
             own[_FIRST_MEASURE + column] = measures[column]
             excess = measures[column] * np.float32(UNIT) - np.float32(highs[reference, column])
             own[column] = excess / np.float32(spreads[reference, column])
-        if not is_new_device[flow]:  # when the agent starts, the site's own devices all turn up at once
-            own[_NEW_SOURCES] = 0
+        if not is_new_device[flow]:  # it is not one of the newcomers, whether the agent starts or a flood covers it
+            own[_NEW_SOURCES] = own[_FIRST_MEASURE + _NEW_SOURCES] = 0
         if not is_new_channel[flow]:  # it is no part of a crowd or a sweep, even if its victim or its source is in one
             for column in _BYSTANDING:
                 own[column] = 0

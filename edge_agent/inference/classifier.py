@@ -16,10 +16,12 @@ class Classifier:
     """A perceptron with rectifiers. It says how like an intrusion a flow is, from 0 to 1."""
 
     features: list[str]
+    limits: np.ndarray  # (2, inputs): as far as training went. Beyond that a perceptron may say anything.
     layers: list[np.ndarray]  # (inputs + 1, outputs), with the bias last
 
     def __call__(self, windows: np.ndarray, place: Place) -> np.ndarray:
         values = classifier_inputs(self.features, windows, place)
+        values.clip(*self.limits, out=values)
         for number, layer in enumerate(self.layers):
             values = (np.maximum(values, 0, out=values) if number else values) @ layer[:-1]
             values += layer[-1]
@@ -27,11 +29,14 @@ class Classifier:
 
     @property
     def arrays(self) -> dict[str, np.ndarray]:
-        return {"features": np.array(self.features)} | {f"layer_{n}": layer for n, layer in enumerate(self.layers)}
+        layers = {f"layer_{number}": layer for number, layer in enumerate(self.layers)}
+        return {"features": np.array(self.features), "limits": self.limits, **layers}
 
     @classmethod
     def of(cls, arrays: Mapping[str, np.ndarray]) -> Classifier:
-        return cls(arrays["features"].tolist(), [arrays[f"layer_{n}"] for n in range(len(arrays) - 1)])
+        return cls(
+            arrays["features"].tolist(), arrays["limits"], [arrays[name] for name in arrays if name.startswith("layer")]
+        )
 
 
 def classifier_inputs(names: Sequence[str], windows: np.ndarray, place: Place) -> np.ndarray:

@@ -14,7 +14,7 @@ from tests.traffic import HOUR, POLICY, detector, flows, merged, opened, plant
 
 def always(logit):
     """A classifier that says the same of every flow."""
-    return Classifier(["tcp"], [np.array([[0], [logit]], np.float32)])
+    return Classifier(["tcp"], np.float32([[0], [1]]), [np.array([[0], [logit]], np.float32)])
 
 
 def test_the_classifier_reads_a_flow_the_one_before_and_the_mean_of_all_before():
@@ -33,6 +33,12 @@ def test_either_part_can_make_a_flow_suspect(classifier, rebuilt, score):
     windows, given, place = np.ones((1, 1, len(FEATURES)), np.float32), np.full((1, 1, 1), 4.0), ([0], np.array([0]))
     found = DeviationScoring(classifier).scores(windows, given, np.full_like(given, rebuilt), place)[1]
     assert found == pytest.approx([score], abs=1e-3)
+
+
+def test_the_classifier_goes_no_further_than_its_training_did():
+    classifier = Classifier(["sources"], np.float32([[0], [3]]), [np.float32([[-1], [3]])])
+    windows = np.full((2, 1, len(FEATURES)), np.float32([3, 12])[:, None, None])
+    assert classifier(windows, (np.arange(2), np.zeros(2, int))).tolist() == [0.5, 0.5]
 
 
 def test_the_network_catches_what_the_classifier_takes_for_normal():
