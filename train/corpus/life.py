@@ -9,7 +9,7 @@ from train.corpus.stock import GATEWAY, LAN, Dice, Habit, Stock, at_times, betwe
 _MOST_FLOWS = 700  # of one habit
 _LONGEST_PERIOD = 4 * 3600.0
 _MOST_DEVICES = 5000
-_FLEET = LAN + 0xE000  # above the recordings' subnets
+_INTRANET, _FLEET = LAN + 0xD000, LAN + 0xE000  # above the recordings' subnets
 
 
 class Site:
@@ -198,6 +198,8 @@ class Site:
         """A person at a computer or phone: sessions of many servers and sizes."""
         dice, parts = self._dice, []
         servers = dice.outside(3000)
+        if dice.chance(0.3):  # and the intranet
+            servers = np.where(dice.rng.random(3000) < 0.1, np.uint64(_INTRANET) + servers % 20, servers)
         for _ in range(dice.count(3, 20)):
             count = dice.count(3, 120)
             flows = dice.sample(joined([dice.pick(self._stock.web).flows[:20] for _ in range(5)]), count)
@@ -205,6 +207,7 @@ class Site:
             scale = dice.rng.lognormal(0.5, 1.8, count)
             resized(resized(flows, "src", scale**0.8), "dest", scale, 3)
             flows["start"] = flows["end"] - np.minimum(dice.rng.lognormal(1.5, 2, count), 3600)
+            unanswered(flows, dice.rng.random(count) < dice.between(0.005, 0.2))
             ends = dice.times(dice.rng.uniform(0, self.end), dice.between(0.2, 20), count)
             parts.append(between(at_times(flows, ends), device, servers[dice.rng.zipf(1.2, count) % len(servers)]))
         return parts
@@ -305,6 +308,7 @@ class Site:
         """A check for updates."""
         dice, count = self._dice, self._dice.count(1, 2)
         flows = resized(dice.sample(dice.pick(self._stock.web).flows, count), "dest", dice.between(1, 30), 3)
+        flows["start"] = np.maximum(flows["start"], flows["end"] - 120)
         flows = at_times(flows, dice.times(self._later(), 2, count))
         return between(flows, dice.pick(self.devices), dice.outside()[0])
 

@@ -33,7 +33,8 @@ class Stock:
         self.habits = [habit for flows in networks for habit in _habits(flows)]
         self.upkeep = [habit for habit in self.habits if habit.is_upkeep] or self.habits
         self.work = [habit for habit in self.habits if not (habit.is_upkeep or habit.to_group)] or self.habits
-        self.web = [habit for habit in self.work if habit.is_web and not habit.is_reply] or self.work
+        served = [habit for habit in self.work if not habit.is_reply and habit.flows["dest_packets"].any()]
+        self.web = [habit for habit in served if habit.is_web] or self.work
 
 
 def _without_long_pauses(flows: np.ndarray) -> np.ndarray:
