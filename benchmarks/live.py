@@ -10,10 +10,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from benchmarks.measure import AGENT, CORE, must, print_table, timed
-from benchmarks.traffic import SHAPES, write_capture
+from benchmarks.plant import CONTROLLERS, PANELS, write_plant
 from tests.broker import wait_for
 
 RATE, SECONDS, QUIET_SECONDS = 500_000, 10, 15
+DEVICES = 5000
+_PACE = f"--pps={RATE}", "--pps-multi=100"  # looking at the clock for each packet would hold tcpreplay back
 
 
 @contextmanager
@@ -39,9 +41,9 @@ def _megabytes(pid: int) -> float:
 
 
 def measure(work: Path) -> None:
-    state, shape = work / "live", SHAPES["20 a flow"]
-    capture = write_capture(work / "test.pcap", shape, RATE * SECONDS)
-    normal = write_capture(work / "normal.pcap", shape, 10**6, seed=1)
+    state, sensors = work / "live", DEVICES - CONTROLLERS - PANELS
+    capture = write_plant(work / "test.pcap", RATE * SECONDS, sensors=sensors)
+    normal = write_plant(work / "normal.pcap", 10**6, seed=1, sensors=sensors)
     must(timed(AGENT, "calibrate", "--read", normal, "--state", state, repeats=1))
     with _namespace() as inside:
         started = time.perf_counter()
@@ -52,19 +54,7 @@ def measure(work: Path) -> None:
             ready, before = time.perf_counter() - started, cpu_seconds(agent.pid)
             time.sleep(QUIET_SECONDS)
             quiet, quiet_size = cpu_seconds(agent.pid) - before, _megabytes(agent.pid)
-            replay = [
-                *inside,
-                "taskset",
-                "-c",
-                "0",
-                "tcpreplay",
-                "-q",
-                "-K",
-                "-i",
-                "near",
-                f"--pps={RATE}",
-                str(capture),
-            ]
+            replay = [*inside, "taskset", "-c", "0", "tcpreplay", "-q", "-K", "-i", "near", *_PACE, str(capture)]
             sent = subprocess.run(replay, capture_output=True, text=True, check=True, timeout=20 * SECONDS).stdout
             busy, busy_size = cpu_seconds(agent.pid) - before - quiet, _megabytes(agent.pid)
         finally:

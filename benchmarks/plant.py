@@ -139,13 +139,14 @@ def _repeats(packets: list[_Packet], first_second: int) -> Iterator[tuple[np.nda
         put(ports, ">u2", _FIRST_PORT + (field(ports, ">u2") - _FIRST_PORT + _VISITS) % _PORTS)
 
 
-def write_plant(path: Path, packets: int, seed: int = 0) -> Path:
+def write_plant(path: Path, packets: int, seed: int = 0, sensors: int = SENSORS) -> Path:
     dice = random.Random(seed)
     polls = [_Link(0x0A030101 + n, 0x0A030201 + n % CONTROLLERS, (20_001 + n, 502)) for n in range(PANELS)]
-    feeds = [_Link(0x0A030301 + n + n // 200 * 56, _BROKER, (21_001 + n, 1883)) for n in range(SENSORS)]
-    start = [packet for number, link in enumerate(polls + feeds) for packet in _opening(number / 1000, link)]
+    feeds = [_Link(0x0A030301 + n + n // 200 * 56, _BROKER, (21_001 + n, 1883)) for n in range(sensors)]
+    pause = 0.4 / (PANELS + sensors)
+    start = [packet for number, link in enumerate(polls + feeds) for packet in _opening(number * pause, link)]
     for number, link in enumerate(feeds):
-        start += _exchange(0.55 + number / 1000, link, messages.connect(b"probe%d" % number), b"\x20\2\0\0")
+        start += _exchange(0.55 + number * pause, link, messages.connect(b"probe%d" % number), b"\x20\2\0\0")
     first = next(_repeats(start, EPOCH))
     rounds = _repeats(list(_round(polls, feeds, dice)), EPOCH + 1)
     with path.open("wb") as file:

@@ -6,9 +6,9 @@ from pathlib import Path
 
 import click
 
-from benchmarks import commands, inspection, live, meters, model
+from benchmarks import commands, inspection, live, meters, model, queries
 
-PARTS = ("meters", "inspection", "live", "commands", "model")
+PARTS = ("meters", "inspection", "live", "commands", "queries", "model")
 _FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 
 
@@ -32,6 +32,7 @@ def main(
         "meters": lambda work: meters.compare(work, packets, peers, data),
         "inspection": lambda work: inspection.compare(work, packets, capture, normal),
         "commands": lambda work: commands.measure(work, packets),
+        "queries": queries.compare,
         "model": lambda _: model.measure(),
         "live": live.measure,
     }
