@@ -94,7 +94,10 @@ class Site:
         if dice.chance(0.4):  # a retry, here and there
             rows = rng.integers(len(flows), size=dice.count(1, 3))
             again = dice.between(1, 10)
-            flows[rows] = resized(resized(flows[rows], "src", again), "dest", again)
+            size = dice.between(1, 5) if flows["proto"][0] == TCP and not habit.is_polling else 1  # or a TLS handshake
+            flows[rows] = resized(resized(flows[rows], "src", again, size), "dest", again, size)
+        if flows["dest_port"][0] == 53 and dice.chance(0.4):
+            flows = joined([flows, self._look_ups(flows)])
         if flows["continued"].all() and dice.chance(0.7):  # a lasting connection is set up anew
             rows = (rng.integers(len(flows), size=(dice.count(1, 3), 1)) + np.arange(burst)).ravel() % len(flows)
             handshakes = resized(
@@ -107,12 +110,25 @@ class Site:
             flows[rows] = handshakes
         return self._with_outage(flows, period) if dice.chance(0.2) and not habit.to_group else flows
 
+    def _look_ups(self, usual: np.ndarray) -> np.ndarray:
+        """A run of longer names, as when a program resolves the addresses in a list."""
+        dice, count = self._dice, self._dice.count(2, 80)
+        flows = dice.sample(usual, count)
+        flows["src_bytes"] += flows["src_packets"] * np.uint64(dice.count(10, 60))
+        return at_times(flows, dice.times(self._later(), dice.between(0.1, 20), count))
+
     def _with_outage(self, flows: np.ndarray, period: float) -> np.ndarray:
         """The server or the uplink is away for a while, and the device may try again and again."""
         dice = self._dice
         start, length = dice.rng.uniform(0, self.end), max(period * dice.between(1, 10), dice.between(20, 1200))
         is_lost = (flows["end"] > start) & (flows["end"] < start + length)
         unanswered(flows, is_lost)
+        if flows["proto"][0] == UDP and dice.chance(0.5):  # it asks again from the same port, every second or so
+            seconds = dice.count(2, 60)
+            flows[is_lost] = resized(
+                flows[is_lost], "src", seconds * dice.between(0.5, 2) / flows["src_packets"][is_lost].clip(1)
+            )
+            flows["start"][is_lost], flows["continued"][is_lost] = flows["end"][is_lost] - seconds, dice.chance(0.5)
         if dice.chance(0.4) or not is_lost.any():
             return flows
         wait = dice.between(3, 60)
@@ -250,8 +266,6 @@ class Site:
                 dice.between(0.5, 6),
                 dice.between(0.8, 2 if habit.to_group else 1.2) if habit.flows["proto"][0] != ARP else 1,
             )
-            if habit.flows["dest_port"][0] == 53 and dice.chance(0.3):  # longer names, as in reverse look-ups
-                flows["src_bytes"] += flows["src_packets"] * np.uint64(dice.count(10, 60))
             parts.append(between(flows, device, None if habit.to_group else dice.rng.choice(peers, count)))
         if dice.chance(0.4):
             count = dice.count(1, 40)
