@@ -32,6 +32,7 @@ class Intruder:
             self._beacon: 3,
             self._upload: 2,
             self._overuse: 3,
+            self._haul: 1,
             self._tunnel: 1,
         }
         return self._dice.pick([kind for kind, share in shares.items() for _ in range(share)])()
@@ -211,6 +212,18 @@ class Intruder:
     def _own_flows(self) -> np.ndarray:
         flows = self._site.flows
         return flows.compress((flows["end"] < self._site.split) & ~to_groups(flows))
+
+    def _haul(self) -> np.ndarray:
+        """All that a neighbour holds, read over a channel of the site's own."""
+        dice, own = self._dice, self._own_flows()
+        own = own.compress((own["proto"] == TCP) & (own["dest_lo"] >> 16 == LAN >> 16) & (own["dest_packets"] > 0))
+        if not len(own):
+            return self._upload()
+        flows, more = dice.sample(dice.sample(own, 1), dice.count(1, 5)), dice.between(200, 20000)
+        resized(
+            resized(flows, "src", more * dice.between(0.3, 1), dice.between(1, 2)), "dest", more, dice.between(1, 25)
+        )
+        return self._paced(flows, 5, 60)
 
     def _tunnel(self) -> np.ndarray:
         """Data carried in DNS names or in pings."""
