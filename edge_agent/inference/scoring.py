@@ -11,7 +11,7 @@ from edge_agent.habits.baseline import Features
 from edge_agent.inference.classifier import Classifier, Place
 
 # The network knows only normal life, so it also finds attacks that nobody thought of, and more that is merely rare.
-# On its word alone a flow counts for this much: such a thing has to be large, or to go on.
+# On its word alone a flow counts for this much: such a thing has to go on.
 NETWORKS_SHARE = 0.25
 # Features that don't deviate add nothing to a score, but a little weight on them keeps a head's correction local.
 _UNSCORED_WEIGHT = 0.03
