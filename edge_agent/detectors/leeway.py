@@ -1,10 +1,11 @@
-"""Ordinary life that the network can't tell from a single device's window, as it takes the whole site to see."""
+"""Ordinary life that the model can't tell from a single device's window, as it takes the whole site to see."""
 
 from collections.abc import Callable
 
 import numpy as np
 
 from edge_agent.detectors.conduct import Conduct
+from edge_agent.features.catalog import DEVIATIONS, VISIT_GAP_SECONDS
 from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, is_plain_port, is_private
 from edge_agent.flows.record import UDP
@@ -45,6 +46,7 @@ def _largest(conduct: Conduct, is_first: np.ndarray, vacancies: Callable[[], Key
         _office_work(conduct) * (browsing > 1),
         _housekeeping(conduct),
         _fetching(conduct),
+        _slowing(conduct),
         _first_day(conduct, is_first) * (not is_settled),
     ]
     return np.max(causes, axis=0, initial=1.0)
@@ -102,6 +104,16 @@ def _fetching(conduct: Conduct) -> np.ndarray:
         is_plain_port(seen["service"]) & (conduct.amount("ports_contacted") > 1.5) & (conduct.amount("visits") < 1.5)
     )
     return _MOST_FOR_BROWSING * (is_fetch & (is_download | is_aside))
+
+
+def _slowing(conduct: Conduct) -> np.ndarray:
+    """A habit that never paused was one long visit. With pauses it has more visits, but only because it does less."""
+    usage, peers, span = (
+        conduct.own(conduct.scored.features[name]) for name in ("usage", "service_peers", "baseline_span")
+    )
+    never_paused = np.expm1(usage) * VISIT_GAP_SECONDS > np.expm1(peers) * np.exp(span)
+    is_otherwise_odd = np.any([conduct.has(name) for name in DEVIATIONS if name != "odd_visits"], axis=0)
+    return _AMPLE * (never_paused & ~is_otherwise_odd)
 
 
 def _housekeeping(conduct: Conduct) -> np.ndarray:

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 
 from edge_agent.compiled import inlined, kernel, mix, signed
-from edge_agent.features.catalog import BURST_SECONDS, DAY_SECONDS, MEASURE_NAMES, TREND_SECONDS
+from edge_agent.features.catalog import BURST_SECONDS, DAY_SECONDS, MEASURE_NAMES, TREND_SECONDS, VISIT_GAP_SECONDS
 from edge_agent.features.services import has_failed, is_to_group, is_web, service_of
 from edge_agent.flows.record import ARP, FLOW, SCTP, TCP, UDP
 from edge_agent.inventory.devices import Inventory
@@ -30,7 +30,7 @@ OBSERVATION = np.dtype(
     [*_MEASURED_FIELDS, ("src", END), ("dest", END), ("web_servers", "f4"), ("web_flows", "f4")], align=True
 )
 
-_A_PAUSE = 1 - np.exp(-45 / TREND_SECONDS)  # how new a channel is after the 45 s that separate two visits
+_A_PAUSE = 1 - np.exp(-VISIT_GAP_SECONDS / TREND_SECONDS)  # how new a channel is after one
 _LONG_AWAY = 0.99  # and a source after two hours or more
 _THRONG = 1000  # new sources within seconds
 _FADED = 0.01  # what is left of a counter that is no longer worth storing

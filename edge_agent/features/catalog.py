@@ -10,6 +10,7 @@ from dataclasses import dataclass
 BURST_SECONDS = 10.0  # the horizons over which activity fades
 TREND_SECONDS = 1800.0
 DAY_SECONDS = 12 * 3600.0
+VISIT_GAP_SECONDS = 45.0  # a longer pause separates two visits
 
 
 @dataclass(frozen=True)

@@ -115,10 +115,14 @@ def test_routine_probes_from_the_internet_are_one_incident(profile):
 
 
 def test_many_devices_that_start_one_job_are_one_incident_that_names_them(profile):
-    job = [flows([100 + 30 * number], f"10.0.0.1{number}", "10.0.0.3", 873) for number in (1, 2, 3)]
+    job = [flows(np.arange(100, 120, 5) + 30 * number, f"10.0.0.1{number}", "10.0.0.3", 873) for number in (1, 2, 3)]
     alerts = alerts_of(profile, plant(0, 400), *job)
     assert len(incidents(alerts)) == 1
     assert {alert["src_ip"] for alert in alerts} == {"10.0.0.11", "10.0.0.12", "10.0.0.13"}
+
+
+def test_a_poller_that_slows_down_is_no_incident(profile):
+    assert not alerts_of(profile, plant(0, 6 * HOUR, 60))
 
 
 def test_a_rare_beacon_is_one_incident(profile):
