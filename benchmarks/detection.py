@@ -126,7 +126,7 @@ def _row(name: str, models: list[list[dict]]) -> list[object]:
 @click.option("--source", type=click.Path(path_type=Path, exists=True), help="The model's training traffic.")
 @click.option("--seeds", default=3, help="With --source: boosted trees for each, and a new model for each but 0.")
 @click.option("--apart", multiple=True, help="A site for a second table.")
-@click.option("--jobs", default=1, help="Processes; one that trains takes about 5 GB.")
+@click.option("--jobs", default=1, help="Processes; one that trains takes about 11 GB.")
 def main(sites: Path, model: Path, source: Path | None, seeds: int, apart: tuple[str, ...], jobs: int) -> None:
     with ProcessPoolExecutor(jobs, initializer=_start_worker) as pool:
         trainings = [pool.submit(_with_seed, seed, source, sites) for seed in range(seeds)[::-1]] if source else []

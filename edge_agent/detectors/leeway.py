@@ -89,10 +89,14 @@ def _browsing(conduct: Conduct, leeway: np.ndarray) -> np.ndarray:
 
 
 def _office_work(conduct: Conduct) -> np.ndarray:
-    """People print anywhere, and save files of any modest size on the servers that they share."""
+    """People print anywhere, and save files on the servers that they share. Past a modest size, the leeway shrinks."""
     is_shared = (conduct.others >= _LIKE_DEVICES) | np.isin(conduct.seen["flow"]["dest_port"], _PRINTING_PORTS)
-    is_modest = conduct.amount("byte_trend") + conduct.amount("bytes_received") < 5 * _MODEST_BYTES
-    return _MOST_FOR_BROWSING * (is_shared & is_modest & ~conduct.seen["dest"]["is_outside"] & _is_plain_use(conduct))
+    size = (conduct.amount("byte_trend") + conduct.amount("bytes_received")) / (5 * _MODEST_BYTES)
+    return (
+        _MOST_FOR_BROWSING
+        / np.maximum(size, 1)
+        * (is_shared & ~conduct.seen["dest"]["is_outside"] & _is_plain_use(conduct))
+    )
 
 
 def _fetching(conduct: Conduct) -> np.ndarray:
