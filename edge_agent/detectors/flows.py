@@ -62,7 +62,7 @@ class FlowDetector:
         claimed, claim_kinds, crept, creep_kinds = map(conduct.own, (claimed, claim_kinds, crept, creep_kinds))
         is_blatant = conduct.is_blatant(numbers) | (claimed > 0)
         strengths = np.maximum(conduct.own(scored.scores), _FIRST_CONTROL * conduct.is_first_control)
-        strengths /= leeway_for(conduct, numbers, self.vacancies, self.is_settled)
+        strengths /= leeway_for(conduct, numbers, self.baseline, self.vacancies, self.is_settled)
         numbers = np.where(claimed > 0, claim_kinds, np.where(crept > 0, creep_kinds, numbers))
         scored.scores[rows] = strengths = np.maximum(strengths, np.maximum(claimed, crept))
         yield from self._grouped(conduct, numbers, strengths, is_blatant)

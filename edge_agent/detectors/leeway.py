@@ -9,6 +9,7 @@ from edge_agent.features.catalog import DEVIATIONS, VISIT_GAP_SECONDS
 from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, is_plain_port, is_private
 from edge_agent.flows.record import UDP
+from edge_agent.habits.baseline import Baseline
 from edge_agent.incidents import kinds
 
 APPLIANCE_SERVERS = 8  # web servers a day; a device that turns to more has a person at it
@@ -23,7 +24,9 @@ _MODEST_BYTES = 2e7
 _PRINTING_PORTS = (515, 631, 9100)
 
 
-def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: Callable[[], KeySet], is_settled: bool) -> np.ndarray:
+def leeway_for(
+    conduct: Conduct, numbers: np.ndarray, baseline: Baseline, vacancies: Callable[[], KeySet], is_settled: bool
+) -> np.ndarray:
     """What to divide each flow's score by. Scans, floods and guessing get none, nor does anything from outside."""
     seen = conduct.seen
     is_first = np.isin(numbers, (kinds.NEW_CONTACT.number, kinds.NEW_DEVICE.number))
@@ -33,15 +36,20 @@ def leeway_for(conduct: Conduct, numbers: np.ndarray, vacancies: Callable[[], Ke
     is_stray &= (seen["flow"]["src_packets"] <= 1) & (is_first | (numbers == kinds.INTERNET_PROBES.number))
     leeway = np.where(is_stray, _AMPLE, 1.0)
     if is_eligible.any():
-        leeway[is_eligible] = _largest(conduct.only(is_eligible), is_first[is_eligible], vacancies, is_settled)
+        leeway[is_eligible] = _largest(
+            conduct.only(is_eligible), is_first[is_eligible], baseline, vacancies, is_settled
+        )
     return leeway
 
 
-def _largest(conduct: Conduct, is_first: np.ndarray, vacancies: Callable[[], KeySet], is_settled: bool) -> np.ndarray:
+def _largest(
+    conduct: Conduct, is_first: np.ndarray, baseline: Baseline, vacancies: Callable[[], KeySet], is_settled: bool
+) -> np.ndarray:
     servers = np.maximum(conduct.seen["web_servers"], conduct.own(conduct.scored.features.web_servers))
     browsing = np.minimum(servers / APPLIANCE_SERVERS, _MOST_FOR_BROWSING)
     causes = [
         _joining(conduct, vacancies, browsing > 1) * is_first,
+        _keeping_pace(conduct, baseline),
         _browsing(conduct, browsing),
         _office_work(conduct) * (browsing > 1),
         _housekeeping(conduct),
@@ -64,6 +72,12 @@ def _joining(conduct: Conduct, vacancies: Callable[[], KeySet], is_browsing: np.
     if (is_vacant := conduct.has("new_device")).any():  # finding them takes a pass over all habits
         is_vacant &= vacancies().has(hashed(seen["dest"]["device"], seen["service"]))
     return _AMPLE * ((is_alike | is_vacant | (conduct.others >= _EVERYONE)) & _is_plain_use(conduct))
+
+
+def _keeping_pace(conduct: Conduct, baseline: Baseline) -> np.ndarray:
+    """A device does for the first time as much as its like have done: a camera's first clip, a sensor's first alarm."""
+    is_alike = (conduct.others >= _LIKE_DEVICES) & ~conduct.has("new_channel") & _is_plain_use(conduct)
+    return _SLIGHT * (is_alike & baseline.is_usual_on_service(conduct.seen))
 
 
 def _first_day(conduct: Conduct, is_first: np.ndarray) -> np.ndarray:

@@ -153,6 +153,12 @@ class Baseline:
     def knows(self, devices: np.ndarray) -> np.ndarray:
         return self._hosts.has(devices)
 
+    def is_usual_on_service(self, seen: np.ndarray) -> np.ndarray:
+        """Which OBSERVATIONs stay within what any device does on their service."""
+        service = self._services.find(seen["service"])
+        highs = self.high[len(self._uses) + service] + _NOISE * self._spread[len(self._uses) + service]
+        return (service >= 0) & (seen["measures"] * UNIT <= highs).all(axis=1)
+
     def usual(self, reference: int) -> np.ndarray:
         """The highest usual value of each measure, in the measures' own units."""
         return np.expm1(self.high[reference] / UNIT)
