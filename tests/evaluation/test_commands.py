@@ -30,7 +30,7 @@ datasets.Plant = { path = "target.csv", window = 16, windows = 40 }
 datasets.Early = { like = "Plant", take = "first", methods = ["Near"] }
 
 [methods]
-Trees = { kind = "boosted-trees", imagined_sites = 10 }
+Trees = { kind = "boosted-trees", imagined_sites = 40 }
 Near = { kind = "neighbours", with_source = true }
 Headless = { kind = "cda-adn", config = "tiny.toml", stage_two = true, settings.adapt.heads = "none" }
 Full = { like = "Headless", settings.adapt.heads = "both" }

@@ -80,3 +80,13 @@ def test_nothing_else_is_covered(site, accepted, other):
     for name in ("start", "end", "emitted"):
         again[name] += DAY
     assert len(after_accepting(site, accepted, again, other)) == 1
+
+
+@pytest.mark.parametrize("starts", [(100, 2 * HOUR + 0.99), (100.99, 2 * HOUR + 0.99), (100.99, 150.99)])
+def test_an_accepted_scan_covers_a_first_probe_that_has_its_second_to_itself(site, starts):
+    engine, ends = engine_for(site), {"source": "10.0.0.50"}
+    assert len(opened(feed(engine, plant(0, 120), scan(starts[0], 40, **ends)))) == 1
+    (incident,) = (each for each in engine.tracker.register if each.is_reported)
+    engine.tracker.judge(incident.id, VERDICT, T0 + 120)
+    engine.tracker.take_alerts()
+    assert not opened(feed(engine, plant(120, 3 * HOUR), scan(starts[1], 40, **ends)))

@@ -19,6 +19,7 @@ from edge_agent.errors import UserError
 from edge_agent.files import DEMO, PACKAGED_MODEL
 from edge_agent.incidents.mute import Rule
 from edge_agent.inference.backends import load_detector
+from edge_agent.inference.scoring import DeviationScoring
 from edge_agent.site.folder import StateFolder
 from tests.broker import Mosquitto, Subscriber, wait_for
 from tests.commands.cli import openings, subjects
@@ -152,7 +153,7 @@ def test_a_blind_or_jumpy_model_fails_its_trial(state, rebuilds, fault):
         return good.model(features, context, heads)._replace(reconstruction=features * np.float32(rebuilds))
 
     with pytest.raises(UserError, match=fault):
-        trial.compare(replace(good, model=model), StateFolder(state), "cpu")
+        trial.compare(replace(good, model=model, scoring=DeviationScoring()), StateFolder(state), "cpu")
 
 
 @pytest.mark.parametrize("trouble", [None, "refusal", "incidents"])

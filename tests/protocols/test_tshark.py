@@ -13,7 +13,7 @@ from edge_agent.capture.files import stream_frames
 from edge_agent.protocols import http
 from edge_agent.protocols import record as r
 from edge_agent.protocols.dissector import Dissector
-from tests.shared_data import DATA
+from tests.shared_data import DATA, needs_data
 
 CAPTURES = sorted((DATA / "protocols").glob("*/*.pcap*"))
 OPTIONS = ["-d", "tcp.port==20001,dnp3", "-d", "tcp.port==48010,opcua", "-o", "frame.generate_md5_hash:TRUE"]
@@ -183,6 +183,7 @@ def ours(path):
     return requests, [name.decode() for name in found["text"][found["protocol"] == r.LLDP]]
 
 
+@needs_data
 @pytest.mark.skipif(not shutil.which("tshark"), reason="no tshark")
 @pytest.mark.parametrize("path", CAPTURES, ids=lambda path: f"{path.parent.name}/{path.name}")
 def test_tshark_agrees(path):

@@ -88,7 +88,9 @@ def _imagined(stock: Stock, config: Config) -> Iterator[Corpus]:
     made = 0
     with tqdm(desc="imagining sites", total=wanted, disable=None, leave=False) as bar:
         for number in range(20 * wanted):  # a site with too little traffic is drawn again
-            if site := imagined_site(stock, [config.seed, number], config.steps):
+            site = imagined_site(stock, [config.seed, number], config.steps)
+            is_first = made in (0, config.imagined_sites)  # of training or validation, which both need a normal window
+            if site and not (is_first and site.injected.any(axis=1).all()):
                 yield site
                 bar.update()
                 made += 1
