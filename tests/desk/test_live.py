@@ -91,7 +91,8 @@ def test_an_incident_arrives_is_examined_and_accepted(learned, tmp_path):  # noq
         scan(net, "hmi", "plc2", range(3000, 3040))  # both sensors see this, and so have judged what came before
         for name in agents:
             ada.see(f".queue tr:has([href='/sensors/{name}'])", net.address("hmi"))
-        assert not [text for text in ada.texts(".queue .what") if camera in text]
+        # The other sensor has seen one probe, which the bridge sent to all ports before it knew the controller's.
+        assert not [text for text in ada.texts(".queue tr:has([href='/sensors/plant']) .what") if camera in text]
         scan(net, "camera", "hmi", range(20, 60))
         assert net.address("hmi") in ada.see(".queue .what", camera)
 

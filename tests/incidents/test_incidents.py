@@ -121,6 +121,15 @@ def test_many_devices_that_start_one_job_are_one_incident_that_names_them(profil
     assert {alert["src_ip"] for alert in alerts} == {"10.0.0.11", "10.0.0.12", "10.0.0.13"}
 
 
+@pytest.mark.parametrize(("size", "is_reported"), [(20_000, False), (2_000_000, True)])
+def test_a_sensor_may_send_as_much_as_its_like_have(size, is_reported):
+    def report(time, sensor, size):
+        return flows([time], sensor, "10.0.0.3", 1883, src_bytes=size, src_packets=size // 100)
+
+    site = calibrated(detector(), [merged(plant(0, 6 * HOUR), report(HOUR, "10.0.0.12", 20_000))])
+    assert bool(alerts_of(site, plant(0, HOUR), report(600, "10.0.0.11", size))) == is_reported
+
+
 def test_a_poller_that_slows_down_is_no_incident(profile):
     assert not alerts_of(profile, plant(0, 6 * HOUR, 60))
 
