@@ -35,11 +35,13 @@ def inside(namespace):
 
 
 def introduce(net, *hosts):
-    """So that no ARP request comes at a time of the kernel's choosing."""
+    """So that no ARP request comes at a time of the kernel's choosing, and the bridge floods no first frame."""
     for host in hosts:
         entries = [f"{net.address(other)} lladdr 02:00:00:00:00:{HOSTS[other]:02x}" for other in hosts if other != host]
         commands = "\n".join(f"neighbour add {entry} dev {HOST_INTERFACE}" for entry in entries)
         net.run(host, "ip", "-batch", "-", input=commands)
+        card = f"02:00:00:00:00:{HOSTS[host]:02x}"
+        net.run("sensor", "bridge", "fdb", "replace", card, "dev", f"to-{host}", "master", "static")
 
 
 def scan(net, attacker, victim, ports):
@@ -91,8 +93,7 @@ def test_an_incident_arrives_is_examined_and_accepted(learned, tmp_path):  # noq
         scan(net, "hmi", "plc2", range(3000, 3040))  # both sensors see this, and so have judged what came before
         for name in agents:
             ada.see(f".queue tr:has([href='/sensors/{name}'])", net.address("hmi"))
-        # The other sensor has seen one probe, which the bridge sent to all ports before it knew the controller's.
-        assert not [text for text in ada.texts(".queue tr:has([href='/sensors/plant']) .what") if camera in text]
+        assert not [text for text in ada.texts(".queue .what") if camera in text]
         scan(net, "camera", "hmi", range(20, 60))
         assert net.address("hmi") in ada.see(".queue .what", camera)
 
