@@ -20,8 +20,9 @@ from edge_agent.detectors import flows as flow_detector
 from edge_agent.engine import Policy
 from edge_agent.files import PACKAGED_MODEL
 from edge_agent.incidents.alerts import Origin
-from edge_agent.inference import scoring
+from edge_agent.inference import surprise
 from edge_agent.inference.backends import detector_for, load_detector
+from edge_agent.inference.classifier import Classifier
 from edge_agent.inference.scorer import Detector
 from edge_agent.offline import calibrated
 from edge_agent.site.site import WINDOWS, Schedule
@@ -45,14 +46,22 @@ def after_calibrate(normal: Callable[[Recorded], Traffic], detector: Detector, s
     return judge(detector, calibrated(detector, [normal(site)]), site, Policy(Origin("benchmark")))
 
 
-def network_alone(detector: Detector, site: Recorded, rate: float = 1.0) -> dict:
+def network_alone(detector: Detector, site: Recorded, windows: int = WINDOWS) -> dict:
     """Operations are left out too, as they are judged by rules for firsts."""
+    assert isinstance(detector.scoring, surprise.SurpriseScoring)
+    alone = replace(detector, scoring=replace(detector.scoring, classifier=None))
     with patch.object(flow_detector, "_FIRST_CONTROL", np.float32(0)):
-        return self_taught(replace(detector, scoring=scoring.DeviationScoring()), site.flows_only, rate=rate)
+        return self_taught(alone, site.flows_only, windows)
 
 
 def classifier_alone(detector: Detector, site: Recorded) -> dict:
-    with patch.object(scoring, "NETWORKS_SHARE", 0.0):
+    with patch.object(surprise, "NETWORKS_SHARE", 0.0):
+        return self_taught(detector, site)
+
+
+def classifier_blind(detector: Detector, site: Recorded) -> dict:
+    """As if no attack were like any generated one."""
+    with patch.object(Classifier, "__call__", lambda _, windows, place: np.zeros(len(place[0]), np.float32)):
         return self_taught(detector, site)
 
 
@@ -62,8 +71,9 @@ FOR_EACH_SEED: dict[str, Variant] = {
     "... `--windows 10`": partial(self_taught, windows=10),
     "... `--windows 0`": partial(self_taught, windows=0),
     "... the classifier alone": classifier_alone,
+    "... the classifier suspects nothing": classifier_blind,
     "... the network alone": network_alone,
-    "... the same, `--false-alerts-per-day 10`": partial(network_alone, rate=10),
+    "... the same, `--windows 0`": partial(network_alone, windows=0),
 }
 VARIANTS: dict[str, Variant] = FOR_EACH_SEED | {
     "Self-taught, no model": lambda _, site: self_taught(without_model(), site, windows=0),

@@ -43,12 +43,9 @@ def measure() -> None:
     config = Config().changed({"imagined_sites": 200, "fit.epochs": 1})
     checkpoint, layout, rows = fit([normal], config), ours.layout, []
     for batch in (1, 16, 256):
-        shapes = [(batch, layout.steps, len(names)) for names in (layout.features, layout.context)]
-        features, context = [np.random.default_rng(0).random(shape, np.float32) for shape in shapes]
-        times = [
-            _seconds(partial(model, features, context, ours.heads), 200) / batch
-            for model in (ours.model, checkpoint.run)
-        ]
+        random = np.random.default_rng(0)
+        inputs = {name: random.random((batch, *shape), np.float32) for name, shape in layout.shapes.items()}
+        times = [_seconds(partial(model, inputs, ours.heads), 200) / batch for model in (ours.model, checkpoint.run)]
         rows.append([batch, *(f"{seconds * 1e6:.1f}" for seconds in times), f"{times[1] / times[0]:.1f}x"])
     print_table("The network, microseconds a window", ["Batch", "ONNX Runtime", "PyTorch eager", "Ratio"], rows)
 
@@ -64,7 +61,7 @@ def measure() -> None:
     on_device = _seconds(lambda: calibrated(ours, [normal]), 3)
     stage_two = _seconds(lambda: adapt(checkpoint, [normal], [normal]))
     imagining = _seconds(lambda: build_windows([normal], config))
-    count = len(build_windows([normal], config)[0].normal([])[0])
+    count = np.sum(~build_windows([normal], config)[0].injected.any(axis=1))
     one, three = (_seconds(partial(fit, [normal], config.changed({"fit.epochs": epochs}))) for epochs in (1, 3))
     fitting = [
         ["Calibration from 100 windows", f"{on_device:.2f} s"],

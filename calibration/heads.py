@@ -1,4 +1,4 @@
-"""The two affine heads, and refitting them to a site in closed form.
+"""The network's two latent-guided heads, and refitting them to a site in closed form.
 
 A head maps the window's mean latent c̄ to a scale and a shift per feature: c̄ @ weight + bias is (scale - 1, shift).
 Shapes: B windows, T steps, F features, C context features, L latent width.
@@ -29,24 +29,26 @@ class Outputs(NamedTuple):
     reconstruction: np.ndarray  # (B, T, F)
     decoded: np.ndarray  # (B, T, F), before the output head
     latents: np.ndarray  # (B, T, L)
+    adapted: np.ndarray | None = None  # (B, T, F): the features after their habits' heads, if the graph takes those
 
 
-Model = Callable[[np.ndarray, np.ndarray, Heads], Outputs]  # features (B, T, F), context (B, T, C), heads
-Errors = Callable[[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]  # given and rebuilt, to errors and weights
+Inputs = dict[str, np.ndarray]  # features (B, T, F), context (B, T, C), and perhaps habit_heads (B, T, 2F)
+Model = Callable[[Inputs, Heads], Outputs]
+Errors = Callable[[Inputs, Outputs], tuple[np.ndarray, np.ndarray]]  # and their weights
 
 
-def fit_heads(model: Model, trained: Heads, features: np.ndarray, context: np.ndarray, errors: Errors) -> Heads:
+def fit_heads(model: Model, trained: Heads, inputs: Inputs, errors: Errors) -> Heads:
     """Heads under which these normal windows score lower. Steps that are all zeros are padding.
 
     The reconstruction is linear in the output head's weights, so this is one ridge regression per feature, on the
     error that the score counts.
     """
-    outputs = model(features, context, trained)
+    features, context, outputs = inputs["features"], inputs["context"], model(inputs, trained)
     summary = np.column_stack([outputs.latents.mean(axis=1), np.ones(len(features))]).astype(np.float64)  # (B, L+1)
-    error, weights = errors(features, outputs.reconstruction)
+    error, weights = errors(inputs, outputs)
     weights *= np.any(features, axis=2, keepdims=True) | np.any(context, axis=2, keepdims=True)
     change = np.zeros((2, summary.shape[1], features.shape[2]))
-    for feature in range(features.shape[2]):
+    for feature in np.flatnonzero(weights.any(axis=(0, 1))):
         terms = np.stack([outputs.decoded[..., feature], np.ones(features.shape[:2])], axis=-1)  # (B, T, 2)
         design = (terms[..., None] * summary[:, None, None, :]).reshape(-1, 2 * summary.shape[1])
         weighted = design.T * weights[..., feature].ravel()

@@ -204,7 +204,7 @@ class Engine:
                 fitted_heads(self.detector, site.windows[: schedule.windows]),
                 self.detector.graph_hash,
             )
-        self._scorer = Scorer(self.detector, baseline, site.heads if schedule.windows else self.detector.heads)
+        self._scorer = Scorer(self.detector, baseline, site.heads if schedule.windows else None)
         self._creep = Creep(habits, baseline)
         self._is_settled = site.fitted_at >= schedule.refine_seconds or site.is_calibrated
 

@@ -10,16 +10,19 @@ import onnx.parser
 
 from edge_agent.features.windows import Layout
 from train.graph_weights import graph_weights
-from train.network import Network
+from train.network import SLACK_WEIGHT, Network
 
 # Opset 17 and IR 8 load in ONNX Runtime 1.17 and TensorRT 10.
 _GRAPH = """
 <ir_version: 8, opset_import: ["": 17], producer_name: "cda-adn">
 cda_adn (
-    float[batch, {T}, {F}] features, float[batch, {T}, {C}] context,
+    float[batch, {T}, {F}] features, float[batch, {T}, {C}] context, {habit_input}
     float[{L}, {FF}] input_weight, float[{FF}] input_bias, float[{L}, {FF}] output_weight, float[{FF}] output_bias
-) => (float[batch, {T}, {F}] reconstruction, float[batch, {T}, {F}] decoded, float[batch, {T}, {L}] latents) {{
-    x = Transpose <perm = [1, 0, 2]> (features)
+) => (
+    float[batch, {T}, {F}] reconstruction, float[batch, {T}, {F}] decoded, float[batch, {T}, {L}] latents {habit_output}
+) {{
+    {habit_head}
+    x = Transpose <perm = [1, 0, 2]> ({encoded})
     u = Transpose <perm = [1, 0, 2]> (context)
 
     # The first pass only provides the mean latent, so the states are averaged before the linear layer.
@@ -33,8 +36,8 @@ cda_adn (
     x_scaled = Mul (x, input_scale)
     x_adapted = Add (x_scaled, input_shift)
 
-    adapted = Concat <axis = 2> (x_adapted, u)
-    encoder_output = GRU <{gru}> (adapted, encoder_w, encoder_r, encoder_b)
+    encoder_input = Concat <axis = 2> (x_adapted, u)
+    encoder_output = GRU <{gru}> (encoder_input, encoder_w, encoder_r, encoder_b)
     states = Squeeze (encoder_output, direction)
     projected = MatMul (states, latent_w)
     c = Add (projected, latent_b)
@@ -62,6 +65,18 @@ cda_adn (
     latents = Transpose <perm = [1, 0, 2]> (c)
 }}
 """
+_HABIT_HEAD = """
+    habit_stretch, habit_shift = Split <axis = 2> (habit_heads)
+    habit_scale = Add (habit_stretch, one)
+    features_scaled = Mul (features, habit_scale)
+    excess = Add (features_scaled, habit_shift)
+    distance = Abs (excess)
+    grown = Add (distance, one)
+    shrunk = Log (grown)
+    side = Sign (excess)
+    signed = Mul (shrunk, side)
+    adapted = LeakyRelu <alpha = {slack}> (signed)
+"""
 
 
 def onnx_graph(network: Network, layout: Layout) -> bytes:
@@ -74,7 +89,7 @@ def onnx_graph(network: Network, layout: Layout) -> bytes:
         "L": network.to_mean.out_features,
     }
     gru = f"hidden_size = {network.encoder.hidden_size}, linear_before_reset = 1"
-    model = onnx.parser.parse_model(_GRAPH.format(**sizes, gru=gru))
+    model = onnx.parser.parse_model(_GRAPH.format(**sizes, **_habit_parts(layout), gru=gru))
     constants = {
         **graph_weights(network),
         "one": np.array(1, np.float32),
@@ -84,3 +99,14 @@ def onnx_graph(network: Network, layout: Layout) -> bytes:
     model.graph.initializer.extend(onnx.numpy_helper.from_array(value, name) for name, value in constants.items())
     onnx.checker.check_model(model, full_check=True)
     return model.SerializeToString()
+
+
+def _habit_parts(layout: Layout) -> dict[str, str]:
+    if not layout.has_habit_heads:
+        return {"habit_input": "", "habit_output": "", "habit_head": "", "encoded": "features"}
+    return {
+        "habit_input": f"float[batch, {layout.steps}, {2 * len(layout.features)}] habit_heads,",
+        "habit_output": f", float[batch, {layout.steps}, {len(layout.features)}] adapted",
+        "habit_head": _HABIT_HEAD.format(slack=SLACK_WEIGHT),
+        "encoded": "adapted",
+    }

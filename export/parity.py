@@ -19,13 +19,12 @@ def check_parity(model: Model, reference: Model, bundle: Bundle, names: tuple[st
     random, layout, worst = np.random.default_rng(0), bundle.layout, 0.0
     other = Heads(*(part + random.normal(0, 0.1, part.shape).astype(np.float32) for part in bundle.heads))
     for size in BATCH_SIZES:
-        features, context = (
-            random.standard_normal((size, layout.steps, len(columns)), np.float32)
-            for columns in (layout.features, layout.context)
-        )
+        inputs = {name: random.standard_normal((size, *shape), np.float32) for name, shape in layout.shapes.items()}
         for heads in (bundle.heads, other):
-            outputs = model(features, context, heads), reference(features, context, heads)
+            outputs = model(inputs, heads), reference(inputs, heads)
             for output, found, expected in zip(Outputs._fields, *outputs, strict=True):
+                if expected is None:
+                    continue
                 gap = float(np.abs(found - expected).max() / max(np.abs(expected).max(), 1))
                 if not gap <= TOLERANCE:
                     raise UserError(

@@ -21,11 +21,10 @@ from train.fit import published_scores, published_scoring, validation_loss
 from train.hardware import pick_device
 from train.losses import (
     MemoryBank,
+    fit_losses,
     global_contrast,
     gradient_penalty,
-    kl_loss,
     local_contrast,
-    reconstruction_loss,
     wasserstein,
 )
 from train.network import Head, Output, affines
@@ -63,7 +62,7 @@ def adapt(
     is_held = np.arange(1, len(windows) + 1) % _HOLD_OUT_EVERY == 0
     domain = (windows[~is_held], windows[is_held]) if is_held.any() else (windows, windows)
     domains = [_source_windows(source or [flows_of(seen)], config), domain]
-    tuner = _Tuner(parent, config, domains, noises=[config.noise, 0.0])
+    tuner = _Tuner(parent, config, domains)
     source_heads, target_heads = tuner.run()
     return tuner.result(source_heads, Target(target_heads, stored(seen)))
 
@@ -83,7 +82,7 @@ def pretrain_heads(parent: Checkpoint, networks: list[list[np.ndarray]], config:
         log.warning("%d folders have too few flows to be domains of their own", len(networks) - len(usable))
     pooled = [flows for network in networks for flows in network]
     domains = [_source_windows(part, config, n) for n, part in enumerate([pooled, *usable])]
-    tuner = _Tuner(parent, config, domains, noises=[config.noise] * len(domains))
+    tuner = _Tuner(parent, config, domains)
     return tuner.result(Heads(*(np.mean(parts, axis=0) for parts in zip(*tuner.run(), strict=True))))
 
 
@@ -106,13 +105,13 @@ def _source_windows(recordings: list[np.ndarray], config: Config, domain: int = 
 class _Tuner:
     """The first domain is the source. Each update takes it and one of the others, in turn."""
 
-    def __init__(self, parent: Checkpoint, config: Config, domains: list[Domain], noises: list[float]) -> None:
+    def __init__(self, parent: Checkpoint, config: Config, domains: list[Domain]) -> None:
         self._parent, self._config, settings = parent, config, config.adapt
         device = pick_device(config.device)
         torch.manual_seed(config.seed)
         self._network = copy.deepcopy(parent.network).requires_grad_(False).to(device)
         self._training, self._validation = (
-            [WindowStore(corpus, parent.layout, device, noise) for corpus, noise in zip(part, noises, strict=True)]
+            [WindowStore(corpus, parent.layout, device, config.scoring == "deviations") for corpus in part]
             for part in zip(*domains, strict=True)
         )
         self._pairs = [[Head(start) for start in affines(parent.heads)] for _ in domains]
@@ -154,7 +153,7 @@ class _Tuner:
         source, target = (self._training[index].sample(settings.batch) for index in (0, domain))
         from_source = self._network(source.features, source.context, self._pairs[0])
         passes = [(source, from_source)]
-        if self._training[0].noise and not self._training[domain].noise:
+        if source.is_intrusion.any() and not target.is_intrusion.any():
             # Heads that saw only normal windows would learn to rebuild everything, attacks too.
             both = Batch(*map(torch.cat, zip(source, target, strict=True)))
             output = self._network(both.features, both.context, self._pairs[domain])
@@ -164,11 +163,9 @@ class _Tuner:
             passes.append((target, self._network(target.features, target.context, self._pairs[domain])))
         from_target = passes[-1][1]
 
+        fits = [torch.stack(fit_losses(output, batch, self._training[0].is_amount, config)) for batch, output in passes]
         losses = {
-            "reconstruction": torch.stack(
-                [reconstruction_loss(output.reconstruction, batch, config.is_published) for batch, output in passes]
-            ).mean(),
-            "kl": torch.stack([kl_loss(out.mean, out.log_variance, out.attention) for _, out in passes]).mean(),
+            **dict(zip(("reconstruction", "kl"), torch.stack(fits).mean(dim=0), strict=True)),
             "contrastive": self._contrastive(source, from_source, target, from_target),
             "wasserstein": self._distance(
                 self._critics[domain - 1],
@@ -176,12 +173,7 @@ class _Tuner:
                 _normal_summaries(target, from_target),
             ),
         }
-        weights = (
-            1,
-            config.fit.kl_weight * config.variational,
-            settings.contrastive_weight,
-            settings.wasserstein_weight,
-        )
+        weights = 1, config.kl_weight, settings.contrastive_weight, settings.wasserstein_weight
         self._optimizer.zero_grad()
         torch.stack([weight * loss for weight, loss in zip(weights, losses.values(), strict=True)]).sum().backward()
         nn.utils.clip_grad_norm_(self._heads.parameters(), 1.0)
@@ -190,9 +182,9 @@ class _Tuner:
 
     def _contrastive(self, source: Batch, from_source: Output, target: Batch, from_target: Output) -> Tensor:
         settings, latents = self._config.adapt, torch.cat([from_source.latents, from_target.latents])
-        summaries, known = latents.mean(dim=1), source.is_noise.any(dim=1)
+        summaries, known = latents.mean(dim=1), source.is_intrusion.any(dim=1)
         self._bank.remember(summaries[: len(known)], known)
-        odd = torch.cat([known, self._bank.pseudo_labels(summaries[len(known) :]) | target.is_noise.any(dim=1)])
+        odd = torch.cat([known, self._bank.pseudo_labels(summaries[len(known) :]) | target.is_intrusion.any(dim=1)])
         local = local_contrast(
             latents, torch.cat([source.weights, target.weights]), settings.margin, settings.temperature
         )
@@ -218,4 +210,4 @@ def _critic(latent: int) -> nn.Module:
 
 
 def _normal_summaries(batch: Batch, output: Output) -> Tensor:
-    return output.latents.mean(dim=1)[~batch.is_noise.any(dim=1)]
+    return output.latents.mean(dim=1)[~batch.is_intrusion.any(dim=1)]

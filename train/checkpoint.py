@@ -9,25 +9,35 @@ import numpy as np
 import onnx
 import torch
 
-from calibration.heads import Heads, Outputs
+from calibration.heads import Heads, Inputs, Outputs
 from edge_agent.errors import UserError
 from edge_agent.features.activity import MEASURED_FLOW
 from edge_agent.features.catalog import FEATURES
 from edge_agent.features.windows import Layout
 from edge_agent.files import replacing
-from edge_agent.inference.bundle import Bundle
-from edge_agent.inference.classifier import Classifier
+from edge_agent.inference.bundle import Bundle, stored_scoring
 from edge_agent.inference.scorer import Detector
-from edge_agent.inference.scoring import Scoring, stored_scoring
+from edge_agent.inference.scoring import DeviationScoring, Scoring
+from train.batches import encoded
 from train.config import Config
 from train.graph_weights import load_graph_weights
 from train.network import Network, affines
 
-FORMAT_VERSION = 2  # the first had no classifier
+FORMAT_VERSION = 2  # the first had no habit heads and no "scoring"
 
 
 def network_for(layout: Layout, config: Config) -> Network:
     return Network(len(layout.features), len(layout.context), config.hidden, config.latent, config.variational)
+
+
+@torch.no_grad()
+def run_network(network: Network, inputs: Inputs, heads: Heads) -> Outputs:
+    """As its graph would."""
+    tensors = {name: torch.from_numpy(part) for name, part in inputs.items()}
+    features = encoded(tensors)
+    output = network(features, tensors["context"], affines(heads))
+    adapted = features.numpy() if "habit_heads" in inputs else None
+    return Outputs(output.reconstruction.numpy(), output.decoded.numpy(), output.latents.numpy(), adapted)
 
 
 def write_tensors(path: Path, content: dict[str, Any]) -> None:
@@ -73,10 +83,8 @@ class Checkpoint:
         heads = self.target.heads if self.target else self.heads
         return Detector(self.run, self.layout, heads, self.scoring, backend="pytorch")
 
-    @torch.no_grad()
-    def run(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
-        output = self.network(torch.from_numpy(features), torch.from_numpy(context), affines(heads))
-        return Outputs(*(getattr(output, name).numpy() for name in Outputs._fields))
+    def run(self, inputs: Inputs, heads: Heads) -> Outputs:
+        return run_network(self.network, inputs, heads)
 
     def save(self, path: Path) -> None:
         content: dict[str, Any] = {
@@ -88,8 +96,10 @@ class Checkpoint:
             "published_threshold": self.scoring.threshold,
             "history": self.history,
         }
-        if classifier := self.scoring.classifier:
-            content["classifier"] = classifier.features, [*map(torch.tensor, (classifier.limits, *classifier.layers))]
+        content["scoring"] = {
+            name: part.tolist() if part.dtype.kind == "U" else torch.tensor(part)
+            for name, part in self.scoring.arrays.items()
+        }
         if self.target:
             content["target_heads"] = [torch.tensor(part) for part in self.target.heads]
             content["target_seen"] = torch.from_numpy(
@@ -104,11 +114,12 @@ class Checkpoint:
         layout, stored = bundle.layout, onnx.load_from_string(bundle.graph).graph.initializer
         weights = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in stored}
         hidden, latent = weights["latent_w"].shape
-        classifier = bundle.scoring.classifier
-        read = layout.features + layout.context + (classifier.features if classifier else [])
+        read = layout.features + layout.context + bundle.scoring.names(layout)
         features = tuple(name for name in FEATURES if name in read)
         config = Config(features=features, steps=layout.steps, hidden=hidden, latent=latent)
-        if bundle.scoring.threshold is not None:
+        if isinstance(bundle.scoring, DeviationScoring):
+            config = config.changed({"scoring": "deviations"})
+        elif bundle.scoring.threshold is not None:
             config = config.changed({"scoring": "published", "imagined_sites": 0, "stride": layout.steps // 2})
         network = network_for(layout, config).eval()
         load_graph_weights(network, weights)
@@ -131,9 +142,8 @@ class Checkpoint:
                     seen["flow"]["vlan"] = 0
                 target = Target(Heads(*(part.numpy() for part in content["target_heads"])), seen)
             heads = Heads(*(part.numpy() for part in content["heads"]))
-            names, parts = content.get("classifier", (None, ()))
-            classifier = names and Classifier(names, parts[0].numpy(), [layer.numpy() for layer in parts[1:]])
-            scoring = stored_scoring(content["published_threshold"], classifier)
+            arrays = {name: np.asarray(part) for name, part in content.get("scoring", {}).items()}
+            scoring = stored_scoring(content["published_threshold"], arrays)
             return cls(config, layout, network, heads, scoring, content["history"], target)
         except (KeyError, TypeError, ValueError, RuntimeError) as error:
             raise UserError(f"{path} isn't a finished checkpoint of this release; train it again") from error

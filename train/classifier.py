@@ -10,9 +10,9 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 from torch.optim.lr_scheduler import OneCycleLR
 from tqdm import trange
 
-from edge_agent.features.catalog import DEVIATIONS, FEATURES
+from edge_agent.features.catalog import DEVIATIONS, FEATURES, deviations_in
 from edge_agent.inference.classifier import Classifier, classifier_inputs
-from train.batches import SMALLEST_SCALE
+from train.batches import SMALLEST_SCALE, ceilings
 from train.config import Config
 from train.corpus.build import Corpus
 
@@ -47,7 +47,7 @@ def examples(corpus: Corpus, names: list[str], most: int, seed: int) -> Examples
 
 
 def fit_classifier(training: Corpus, validation: Corpus, config: Config, device: torch.device) -> Classifier:
-    settings, rebuilt = config.classifier, config.roles()[0]
+    settings, rebuilt = config.classifier, deviations_in(config.roles()[0])
     names = [name for name in FEATURES if name in rebuilt or name in config.features]
     found = examples(training, names, settings.flows, config.seed)
     sample = found.inputs[:: 1 + len(found.inputs) // _SAMPLED_ROWS].astype(np.float32)
@@ -56,8 +56,10 @@ def fit_classifier(training: Corpus, validation: Corpus, config: Config, device:
         sample.mean(axis=0) * is_context,
         np.where(is_context, np.maximum(sample.std(axis=0), SMALLEST_SCALE), 1),
     )
-    inputs, labels, weights, shift, spread, may_hide = (
-        torch.from_numpy(part).to(device) for part in (*found, mean, scale, is_context)
+    limits = np.stack([sample.min(axis=0), sample.max(axis=0)])
+    limits[1, : len(names)] = ceilings(sample[:, : len(names)], names)
+    inputs, labels, weights, shift, spread, may_hide, highest = (
+        torch.from_numpy(part).to(device) for part in (*found, mean, scale, is_context, limits[1])
     )
 
     torch.manual_seed(config.seed)
@@ -69,7 +71,7 @@ def fit_classifier(training: Corpus, validation: Corpus, config: Config, device:
     schedule = OneCycleLR(optimizer, rate, total_steps=updates, pct_start=0.1)
     for _ in trange(updates, desc="classifier", disable=None, leave=False):
         chosen = torch.randint(len(inputs), (settings.batch,), device=device)
-        rows = (inputs[chosen].float() - shift) / spread
+        rows = (inputs[chosen].float().minimum(highest) - shift) / spread
         is_hidden = may_hide & (torch.rand_like(rows) < settings.context_dropout)
         logits = network(rows * ~is_hidden)[:, 0]
         optimizer.zero_grad()
@@ -81,7 +83,7 @@ def fit_classifier(training: Corpus, validation: Corpus, config: Config, device:
     unscaled = first[:-1] / scale[:, None]  # so that the device needs no statistics
     classifier = Classifier(
         names,
-        np.stack([sample.min(axis=0), sample.max(axis=0)]),
+        limits,
         [np.vstack([unscaled, first[-1] - mean @ unscaled]), *others],
     )
     _log_errors(classifier, validation)

@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from edge_agent.errors import UserError
-from edge_agent.features.catalog import DEVIATIONS, FEATURES, FLOW_TRAITS, MEASURE_NAMES
+from edge_agent.features.catalog import DEVIATIONS, FEATURES, FLOW_TRAITS, HABIT_TRAITS, deviations_in
 from train.tables import ColumnMapping
 
 Width = Annotated[int, Field(ge=1, le=4096)]
@@ -28,14 +28,13 @@ class Section(BaseModel):
 
 
 class Fit(Section):
-    epochs: PositiveInt = 3
+    epochs: PositiveInt = 5
     batch: PositiveInt = 256
     learning_rate: PositiveFloat = 6e-3
     schedule: Literal["one-cycle", "constant"] = "one-cycle"
     patience: PositiveInt = 3
     weight_decay: NonNegativeFloat = 0.03
     context_dropout: float = Field(default=0.03, ge=0, lt=1)
-    noise: float = Field(default=0.25, ge=0, lt=1)
     kl_weight: NonNegativeFloat = 1e-4
     kl_warmup_epochs: NonNegativeFloat = 1.0
 
@@ -71,11 +70,11 @@ class Config(Section):
     seed: Annotated[int, Field(ge=0, lt=2**32)] = 0
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Literal["auto", "mixed", "full"] = "auto"
-    scoring: Literal["deviations", "published"] = "deviations"
+    scoring: Literal["surprise", "deviations", "published"] = "surprise"
     features: Annotated[tuple[str, ...], Field(min_length=1)] = FEATURES
     steps: Annotated[int, Field(ge=2, le=512)] = 8
     stride: PositiveInt = 4
-    imagined_sites: NonNegativeInt = 14_000
+    imagined_sites: NonNegativeInt = 11_000
     validation_share: Annotated[float, Field(gt=0, le=0.5)] = 0.04
     hidden: Width = 32
     latent: Width = 16
@@ -90,8 +89,9 @@ class Config(Section):
         return self.scoring == "published"
 
     @property
-    def noise(self) -> float:
-        return 0.0 if self.is_published else self.fit.noise
+    def kl_weight(self) -> float:
+        """A likelihood leaves no choice."""
+        return 1.0 if self.scoring == "surprise" else self.fit.kl_weight
 
     def roles(self) -> tuple[list[str], list[str]]:
         """The features that the network rebuilds, and those that are its context."""
@@ -100,13 +100,13 @@ class Config(Section):
         names = [name for name in FEATURES if name in self.features]
         if self.is_published:
             rebuilt = [name for name in names if name not in FLOW_TRAITS] or names
-        else:
-            implied = [name for name in DEVIATIONS if name.removeprefix("odd_") in names]
-            rebuilt = [name for name in names if name in DEVIATIONS] or implied
-            # Noise changes a deviation and not its measure, which would give it away. The classifier reads those.
-            names = [name for name in names if name not in MEASURE_NAMES]
-        if not rebuilt:
+        elif not (scored := [name for name in names if name in DEVIATIONS] or deviations_in(names)):
             raise UserError('features has no deviation or measure to score; add one, or set scoring = "published"')
+        elif self.scoring == "deviations":
+            rebuilt = scored
+        else:
+            rebuilt = [name.removeprefix("odd_") for name in scored] + [name for name in names if name in FLOW_TRAITS]
+            names = [name for name in names if name in HABIT_TRAITS]
         return rebuilt, [name for name in names if name not in rebuilt]
 
     def changed(self, changes: Mapping[str, Any], origin: str = "the settings") -> Config:

@@ -1,4 +1,4 @@
-"""Stage I: the encoder and the decoder, on normal traffic; then the classifier."""
+"""Stage I: the encoder and the decoder, and then the scoring."""
 
 import logging
 import zlib
@@ -18,13 +18,13 @@ from edge_agent.errors import UserError
 from edge_agent.inference.scoring import DeviationScoring, PublishedScoring, Scoring
 from train.batches import Batch, WindowStore, layout_for
 from train.checkpoint import Checkpoint, network_for, read_tensors, write_tensors
-from train.classifier import fit_classifier
 from train.config import Config
 from train.corpus.build import Corpus, build_windows
 from train.hardware import from_first_process, pick_device, processes, rank
-from train.losses import kl_loss, reconstruction_loss
+from train.losses import fit_losses
 from train.network import Affine, Head, Network
 from train.progress import Progress
+from train.surprise import surprise_scoring
 
 log = logging.getLogger(__name__)
 
@@ -43,7 +43,7 @@ def fit_windows(
 ) -> Checkpoint:
     device = pick_device(config.device)
     layout = layout_for(corpora[0], config)
-    training, validation = (WindowStore(corpus, layout, device, config.noise) for corpus in corpora)
+    training, validation = (WindowStore(corpus, layout, device, config.scoring == "deviations") for corpus in corpora)
     log.info("training on %d windows, validating on %d, on %s", len(training), len(validation), device)
     torch.manual_seed(config.seed)
     network = network_for(layout, config).to(device)
@@ -61,11 +61,11 @@ def fit_windows(
     network.load_state_dict(trainer.progress.best_weights)
     history = trainer.progress.history
     del trainer, training  # the classifier needs their memory
-    scoring: Scoring
+    scoring: Scoring = DeviationScoring()
     if config.is_published:
         scoring = published_scoring(network, validation)
-    else:
-        scoring = DeviationScoring(fit_classifier(*corpora, config, device) if config.imagined_sites else None)
+    elif config.scoring == "surprise":
+        scoring = surprise_scoring(network, layout, corpora, config, device)
     heads = Heads.identity(config.latent, len(layout.features))
     return Checkpoint(config, layout, network.cpu().eval(), heads, scoring, history)
 
@@ -84,8 +84,8 @@ def validation_loss(
     network.eval()
     losses, steps = [], []
     for batch in windows.in_order():
-        rebuilt = network(batch.features, batch.context, heads).reconstruction
-        losses.append(float(reconstruction_loss(rebuilt, batch, config.is_published)))
+        error, kl = fit_losses(network(batch.features, batch.context, heads), batch, windows.is_amount, config)
+        losses.append(float(error + kl if config.scoring == "surprise" else error))
         steps.append(float(batch.weights.sum()))
     return float(np.average(losses, weights=steps))
 
@@ -108,22 +108,21 @@ def published_scoring(
 class _Objective(nn.Module):
     """The losses as one module, which is how DistributedDataParallel wants them."""
 
-    def __init__(self, network: Network, config: Config) -> None:
+    def __init__(self, network: Network, is_amount: Tensor, config: Config) -> None:
         super().__init__()
-        self.network, self._published, self._dropout = network, config.is_published, config.fit.context_dropout
+        self.network, self._is_amount, self._config = network, is_amount, config
 
     def forward(self, batch: Batch) -> Tensor:
-        is_shown = torch.rand_like(batch.context[:, :1]) >= self._dropout
+        is_shown = torch.rand_like(batch.context[:, :1]) >= self._config.fit.context_dropout
         output = self.network(batch.features, batch.context * is_shown)
-        kl = kl_loss(output.mean, output.log_variance, output.attention) * self.network.variational
-        return torch.stack([reconstruction_loss(output.reconstruction, batch, self._published), kl])
+        return torch.stack(fit_losses(output, batch, self._is_amount, self._config))
 
 
 class _Trainer:
     def __init__(self, network: Network, windows: WindowStore, config: Config) -> None:
         self._network, self._windows, self._config = network, windows, config
         settings, device = config.fit, windows.device
-        self._objective: nn.Module = _Objective(network, config)
+        self._objective: nn.Module = _Objective(network, windows.is_amount, config)
         if processes() > 1:
             self._objective = nn.parallel.DistributedDataParallel(self._objective)
         self._batch = min(settings.batch, len(windows))
@@ -175,7 +174,7 @@ class _Trainer:
         totals = torch.zeros(2, device=device)
         for update, chosen in enumerate(tqdm(batches, f"epoch {epoch + 1}", disable=rank() > 0 or None, leave=False)):
             warmth = min((epoch + update / self._updates) / max(config.fit.kl_warmup_epochs, 1e-9), 1)
-            totals += self._update(self._windows.batch(chosen), config.fit.kl_weight * warmth)
+            totals += self._update(self._windows.batch(chosen), config.kl_weight * warmth)
         reconstruction, kl = (totals / self._updates).tolist()
         loss = from_first_process(validation_loss(self._network, validation, config))
         self.progress.record(self._network, {"reconstruction": reconstruction, "kl": kl, "validation": loss})

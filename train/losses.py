@@ -2,30 +2,53 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import normalize, softplus
 
+from calibration.score import AMOUNT_NOISE, LOGIT_GAIN
 from train.batches import Batch
+from train.config import Config
+from train.network import Output
+
+_USUAL_WEIGHT = 0.1  # of a step that deviates in nothing, as those aren't scored
 
 
 def _mean_over(values: Tensor, weights: Tensor) -> Tensor:
     return (values * weights).sum() / weights.sum().clamp(min=1e-6)
 
 
-def reconstruction_loss(rebuilt: Tensor, batch: Batch, published: bool) -> Tensor:
-    """Squared error per step. A noisy step's target is 0: the network is to leave it unexplained.
+def fit_losses(output: Output, batch: Batch, is_amount: Tensor, config: Config) -> tuple[Tensor, Tensor]:
+    """Reconstruction and KL."""
+    rebuilt = output.reconstruction.float()
+    if config.scoring == "surprise":
+        return _evidence_bound(rebuilt, output, batch, is_amount, config.variational)
+    errors = (rebuilt - batch.features * ~batch.is_intrusion[..., None]).square()  # an intrusion is left unexplained
+    # Relative to the step's size, large deviations don't drown the rest.
+    relative = errors.sum(dim=-1) / (1 + batch.features.square().sum(dim=-1))
+    kl = kl_loss(output.mean, output.log_variance, output.attention) * config.variational
+    return _mean_over(errors.mean(dim=-1) if config.is_published else relative, batch.weights), kl
 
-    The published loss is the plain mean. Ours is relative to the step's size, so that large ones don't drown the rest.
-    """
-    errors = (rebuilt.float() - batch.features * ~batch.is_noise[..., None]).square()
-    per_step = errors.mean(dim=-1) if published else errors.sum(dim=-1) / (1 + batch.features.square().sum(dim=-1))
-    return _mean_over(per_step, batch.weights)
+
+def _evidence_bound(
+    rebuilt: Tensor, output: Output, batch: Batch, is_amount: Tensor, variational: bool
+) -> tuple[Tensor, Tensor]:
+    """Their sum bounds a step's negative log-likelihood: amounts are Gaussian, and flags Bernoulli."""
+    amounts = ((batch.features - rebuilt) / AMOUNT_NOISE).square() / 2
+    flags = softplus(torch.where(batch.features > 0, -LOGIT_GAIN, LOGIT_GAIN) * rebuilt)
+    weights = torch.where(batch.deviates, 1, _USUAL_WEIGHT) * batch.weights
+    kl = _divergences(output.mean, output.log_variance * variational)
+    # Padding pays for its latents too, or they would carry messages for nothing.
+    padding = (kl * (batch.weights == 0)).sum() / weights.sum().clamp(min=1e-6)
+    return _mean_over(torch.where(is_amount, amounts, flags).sum(dim=-1), weights), _mean_over(kl, weights) + padding
+
+
+def _divergences(mean: Tensor, log_variance: Tensor) -> Tensor:
+    mean, log_variance = mean.float(), log_variance.float()
+    return (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=-1) / 2
 
 
 def kl_loss(mean: Tensor, log_variance: Tensor, attention: Tensor) -> Tensor:
     """Each step's divergence from N(0, I), weighted by its attention."""
-    mean, log_variance = mean.float(), log_variance.float()
-    per_step = (mean.square() + log_variance.exp() - 1 - log_variance).sum(dim=-1) / 2
-    return (per_step * attention).sum(dim=1).mean()
+    return (_divergences(mean, log_variance) * attention).sum(dim=1).mean()
 
 
 def distances(first: Tensor, second: Tensor) -> Tensor:

@@ -8,6 +8,15 @@ from torch import Tensor, nn
 
 from calibration.heads import Heads
 
+SLACK_WEIGHT = 0.2  # being below the usual high tells less than being above it
+
+
+def under_habit_heads(features: Tensor, heads: Tensor) -> Tensor:
+    """Each step has the head of its own habit, (B, T, 2F). The result grows only as a logarithm."""
+    stretch, shift = heads.chunk(2, dim=-1)
+    excess = features * (1 + stretch) + shift
+    return nn.functional.leaky_relu(excess.sign() * excess.abs().log1p(), SLACK_WEIGHT)
+
 
 def _modulated(values: Tensor, scale_and_shift: Tensor) -> Tensor:
     scale, shift = scale_and_shift.unsqueeze(1).chunk(2, dim=-1)

@@ -98,7 +98,7 @@ _OPTIONS: dict[str, dict[str, Any]] = {
     "windows": {
         "type": click.IntRange(0, 5000),
         "default": 100,
-        "help": "K: the windows that the heads are fitted on. 0 keeps the model's own.",
+        "help": "K: the windows of the first fit and of the output head. 0 keeps all the model's own heads.",
     },
     "learn_seconds": {"type": _Positive(1), "default": 3600.0, "help": "The longest wait for a first profile."},
     "refine_seconds": {"type": _Positive(0), "default": 86400.0, "help": "How long the profile is refitted often."},

@@ -5,7 +5,6 @@ from collections.abc import Callable
 import numpy as np
 
 from edge_agent.detectors.conduct import Conduct
-from edge_agent.features.catalog import DEVIATIONS, VISIT_GAP_SECONDS
 from edge_agent.features.keys import KeySet
 from edge_agent.features.services import hashed, is_plain_port, is_private
 from edge_agent.flows.record import UDP
@@ -16,7 +15,8 @@ APPLIANCE_SERVERS = 8  # web servers a day; a device that turns to more has a pe
 _LIKE_DEVICES = 3
 _EVERYONE = 16  # a service with this many clients is open to all
 _SLIGHT, _MOST_FOR_BROWSING, _AMPLE = 4.0, 12.0, 20.0
-_PLAIN_BYTES, _LEASE_BYTES = 130, 600
+_PLAIN_BYTES, _LEASE_BYTES = 130, 600  # over IPv4
+_IPV6_EXTRA_BYTES = 20
 _FEW_FLOWS = 200
 _LOOK_UPS_A_FLOW = 8
 _CALM_FLOWS = 30  # in half an hour
@@ -54,7 +54,6 @@ def _largest(
         _office_work(conduct) * (browsing > 1),
         _housekeeping(conduct),
         _fetching(conduct),
-        _slowing(conduct),
         _first_day(conduct, is_first) * (not is_settled),
     ]
     return np.max(causes, axis=0, initial=1.0)
@@ -62,7 +61,8 @@ def _largest(
 
 def _is_plain_use(conduct: Conduct) -> np.ndarray:
     """Served, at a calm pace, and on neither a shell nor a controller."""
-    return ~conduct.has("control") & ~conduct.seen["failed"] & (conduct.amount("flow_trend") < _CALM_FLOWS)
+    is_served = ~conduct.seen["failed"] | conduct.has("reply")  # nobody answers an answer
+    return ~conduct.has("control") & is_served & (conduct.amount("flow_trend") < _CALM_FLOWS)
 
 
 def _joining(conduct: Conduct, vacancies: Callable[[], KeySet], is_browsing: np.ndarray) -> np.ndarray:
@@ -92,13 +92,13 @@ def _first_day(conduct: Conduct, is_first: np.ndarray) -> np.ndarray:
 
 
 def _browsing(conduct: Conduct, leeway: np.ndarray) -> np.ndarray:
-    """Where a person sits, new servers and any amount of fetching are ordinary. Sending data away still isn't."""
+    """Where a person sits, new servers and any amount of fetching are ordinary. Uploads and hammering one aren't."""
     seen, flows = conduct.seen, conduct.seen["flow"]
     is_upload = conduct.reaches("byte_trend", _MODEST_BYTES / 4) & (flows["src_bytes"] > 4 * flows["dest_bytes"])
     is_look_up = _is_plain_upkeep(conduct) & (flows["proto"] == UDP)
     is_look_up &= seen["failed"] | (conduct.amount("flow_trend") < _FEW_FLOWS + _LOOK_UPS_A_FLOW * seen["web_flows"])
     is_public = seen["dest"]["is_outside"] | (conduct.has("web") & ~is_private(flows["dest_hi"], flows["dest_lo"]))
-    is_outward = is_public & ~conduct.has("upkeep") & ~is_upload
+    is_outward = is_public & ~conduct.has("upkeep") & ~is_upload & (conduct.amount("flow_trend") < _FEW_FLOWS)
     return np.where(is_look_up | (is_outward & conduct.has("web")), leeway, np.sqrt(leeway) * is_outward)
 
 
@@ -124,16 +124,6 @@ def _fetching(conduct: Conduct) -> np.ndarray:
     return _MOST_FOR_BROWSING * (is_fetch & (is_download | is_aside))
 
 
-def _slowing(conduct: Conduct) -> np.ndarray:
-    """A habit that never paused was one long visit. With pauses it has more visits, but only because it does less."""
-    usage, peers, span = (
-        conduct.own(conduct.scored.features[name]) for name in ("usage", "service_peers", "baseline_span")
-    )
-    never_paused = np.expm1(usage) * VISIT_GAP_SECONDS > np.expm1(peers) * np.exp(span)
-    is_otherwise_odd = np.any([conduct.has(name) for name in DEVIATIONS if name != "odd_visits"], axis=0)
-    return _AMPLE * (never_paused & ~is_otherwise_odd)
-
-
 def _housekeeping(conduct: Conduct) -> np.ndarray:
     """Names, time and leases come in bursts whenever anything starts, and a few packets of usual size harm nobody."""
     is_small = (conduct.amount("flow_trend") < _FEW_FLOWS) & (conduct.amount("packets_sent") < _FEW_FLOWS / 10)
@@ -144,5 +134,6 @@ def _is_plain_upkeep(conduct: Conduct) -> np.ndarray:
     """Packets that are too small to be carrying anything else."""
     flows = conduct.seen["flow"]
     can_tunnel = (flows["proto"] != UDP) | (flows["dest_port"] == 53)
-    is_small = conduct.amount("size_sent") < np.where(can_tunnel, _PLAIN_BYTES, _LEASE_BYTES)
+    size = conduct.amount("size_sent") - _IPV6_EXTRA_BYTES * (flows["dest_hi"] != 0)
+    is_small = size < np.where(can_tunnel, _PLAIN_BYTES, _LEASE_BYTES)
     return conduct.has("upkeep") & (~conduct.has("odd_size_sent") | is_small)

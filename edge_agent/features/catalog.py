@@ -5,6 +5,7 @@ the site's baseline, and is 0 if it doesn't. A *trait* is context: what kind of 
 device's habits are. A model names those that it rebuilds and those that only condition it.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 BURST_SECONDS = 10.0  # the horizons over which activity fades
@@ -55,10 +56,8 @@ NOVELTIES = {
 }
 DEVIATIONS = (*(f"odd_{name}" for name in MEASURE_NAMES), *NOVELTIES)
 
-FLOW_TRAITS = (
-    "tcp", "udp", "icmp", "arp", "upkeep", "web", "sharing", "control", "reply", "dynamic_port",
-    "to_group", "to_outside", "from_outside", "answered", "failed", "opened", "continued",
-)  # fmt: skip
+SERVICE_TRAITS = ("tcp", "udp", "icmp", "arp", "upkeep", "web", "sharing", "control", "reply", "dynamic_port")
+FLOW_TRAITS = (*SERVICE_TRAITS, "to_group", "to_outside", "from_outside", "answered", "failed", "opened", "continued")
 HABIT_TRAITS = (
     "usage",
     "service_peers",
@@ -75,3 +74,11 @@ HABIT_TRAITS = (
 )
 
 FEATURES = (*DEVIATIONS, *MEASURE_NAMES, *FLOW_TRAITS, *HABIT_TRAITS)
+# A flow's row also has the head of its habit, which takes a measure to measure * (1 + stretch) + shift: the number of
+# spreads by which it's above the usual high.
+COLUMNS = (*FEATURES, *(f"{part}_{name}" for part in ("stretch", "shift") for name in MEASURE_NAMES))
+
+
+def deviations_in(names: Sequence[str]) -> list[str]:
+    """Those that are named, or whose measure is."""
+    return [name for name in DEVIATIONS if name in names or name.removeprefix("odd_") in names]

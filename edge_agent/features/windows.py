@@ -8,19 +8,23 @@ A busy stream's windows don't overlap.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
+from calibration.heads import Inputs
 from edge_agent.compiled import kernel
 from edge_agent.errors import UserError
-from edge_agent.features.catalog import FEATURES
+from edge_agent.features.catalog import COLUMNS, FEATURES, MEASURE_NAMES
 
 STREAMS = 4096  # more than this share their histories
 _NEVER_ZERO = FEATURES.index("baseline_span")
 
+Place = tuple[np.ndarray, np.ndarray]  # of some flows: each one's window and step
+
 
 def is_flow(values: np.ndarray) -> np.ndarray:
-    """Which rows of FEATURES aren't padding."""
+    """Which rows of COLUMNS aren't padding."""
     return values[..., _NEVER_ZERO] != 0
 
 
@@ -33,23 +37,47 @@ class Layout:
     steps: int
     mean: list[float]  # of the features, then the context
     scale: list[float]
+    has_habit_heads: bool = False
+    ceilings: list[float] | None = None  # of the context
 
     def __post_init__(self) -> None:
         if unknown := [name for name in self.features + self.context if name not in FEATURES]:
             raise UserError(f"unknown features {', '.join(unknown)}; this version has {', '.join(FEATURES)}")
 
     def rows(self, values: np.ndarray) -> np.ndarray:
-        """(..., FEATURES) to this model's standardised columns. Padding, which is all zeros, stays so."""
+        """(..., COLUMNS) to this model's standardised columns. Padding, which is all zeros, stays so."""
         chosen = values.take([FEATURES.index(name) for name in self.features + self.context], axis=-1)
+        if self.ceilings:
+            context = chosen[..., len(self.features) :]
+            np.minimum(context, np.array(self.ceilings, np.float32), out=context)
         chosen -= np.array(self.mean, np.float32)
         chosen /= np.array(self.scale, np.float32)
         chosen[~is_flow(values)] = 0
         return chosen
 
-    def inputs(self, windows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """(windows, steps, columns) as the network's features and context."""
-        features, context = np.split(windows, [len(self.features)], axis=2)
-        return np.ascontiguousarray(features), np.ascontiguousarray(context)
+    def inputs(self, windows: np.ndarray) -> Inputs:
+        """(windows, steps, COLUMNS) as the graph takes them."""
+        features, context = np.split(self.rows(windows), [len(self.features)], axis=2)
+        inputs = {"features": np.ascontiguousarray(features), "context": np.ascontiguousarray(context)}
+        if self.has_habit_heads:
+            inputs["habit_heads"] = windows.take(self._head_columns, axis=2) * self._is_headed
+        return inputs
+
+    @property
+    def shapes(self) -> dict[str, tuple[int, int]]:
+        """Of one window's inputs."""
+        empty = self.inputs(np.zeros((0, self.steps, len(COLUMNS)), np.float32))
+        return {name: part.shape[1:] for name, part in empty.items()}
+
+    @cached_property
+    def _head_columns(self) -> np.ndarray:
+        names = [f"{part}_{name}" for part in ("stretch", "shift") for name in self.features]
+        return np.array([COLUMNS.index(name) if name in COLUMNS else 0 for name in names])
+
+    @cached_property
+    def _is_headed(self) -> np.ndarray:
+        """The other features get the identity."""
+        return np.tile(np.isin(self.features, MEASURE_NAMES), 2).astype(np.float32)
 
 
 @dataclass(frozen=True)

@@ -6,26 +6,29 @@ from functools import cached_property
 import numpy as np
 
 from edge_agent.compiled import kernel
-from edge_agent.features.catalog import FEATURES, MEASURE_NAMES, MEASURES
+from edge_agent.features.catalog import COLUMNS, MEASURE_NAMES, MEASURES, TREND_SECONDS, VISIT_GAP_SECONDS
 from edge_agent.features.keys import KeySet, firsts
 from edge_agent.features.services import hashed, is_web, service_traits
 from edge_agent.flows.record import SYN, TCP, UDP
-from edge_agent.habits.ranges import fill_ranges
+from edge_agent.habits.ranges import Ranges, fill_ranges
 from edge_agent.habits.roaming import Roaming
 from edge_agent.habits.table import MEMORY_SECONDS, UNIT, Habits, tally
 
 GAP_SECONDS = 600.0  # a longer silence is a gap in the capture, and counts as this long
 SWEEP_TARGETS = 30
 _COUNT = len(MEASURES)
-_SIZE, _NEW_SOURCES, _PORTS, _HOSTS = map(
-    MEASURE_NAMES.index, ("size_sent", "new_sources", "ports_contacted", "hosts_contacted")
+_SIZE, _NEW_SOURCES, _PORTS, _HOSTS, _VISITS, _FLOWS = map(
+    MEASURE_NAMES.index, ("size_sent", "new_sources", "ports_contacted", "hosts_contacted", "visits", "flow_trend")
 )
+_NEVER_PAUSING = UNIT * np.log1p(TREND_SECONDS / VISIT_GAP_SECONDS)  # flows
 _NOISE = 0.35  # spreads; a smaller excess is what any sample's maximum leaves over
 _BYSTANDING = tuple(map(MEASURE_NAMES.index, ("sources", "target_burst", "ports_contacted")))
 _VOLUMES = tuple(map(MEASURE_NAMES.index, ("packet_burst", "byte_trend")))
 _OWN_AND_PACE = tuple(map(MEASURE_NAMES.index, ("packets_sent", "bytes_sent", "flow_burst", "flow_trend")))
-_COLUMNS = {name: column for column, name in enumerate(FEATURES)}
-_FIRST_MEASURE = _COLUMNS[MEASURE_NAMES[0]]
+_COLUMNS = {name: column for column, name in enumerate(COLUMNS)}
+_FIRST_MEASURE, _FIRST_STRETCH, _FIRST_SHIFT = (
+    _COLUMNS[part + MEASURE_NAMES[0]] for part in ("", "stretch_", "shift_")
+)
 _AT_ONCE = 64  # flows whose features stay in the processor's cache while they are written
 
 
@@ -43,7 +46,7 @@ def is_sweep(highs: np.ndarray, habits: np.ndarray) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Features:
-    values: np.ndarray  # (flows, FEATURES)
+    values: np.ndarray  # (flows, COLUMNS)
     streams: np.ndarray  # the source's known use of the service, else the source, else -1
     references: np.ndarray  # which of the baseline's ranges each flow is held to
     others: np.ndarray  # how many devices have the habit of using this service of this peer
@@ -163,7 +166,8 @@ class Baseline:
         """The highest usual value of each measure, in the measures' own units."""
         return np.expm1(self.high[reference] / UNIT)
 
-    def features(self, seen: np.ndarray) -> Features:
+    def features(self, seen: np.ndarray, ranges: Ranges | None = None) -> Features:
+        """`ranges` take the place of the site's own."""
         seen = np.ascontiguousarray(seen)
         flows = seen["flow"]
         keys = _Keys(seen["src"]["device"], seen["dest"]["device"], seen["service"], self._roaming)
@@ -211,12 +215,13 @@ class Baseline:
         }
         context, values = (
             np.empty((len(named), len(seen)), np.float32),
-            np.empty((len(seen), len(FEATURES)), np.float32),
+            np.empty((len(seen), len(COLUMNS)), np.float32),
         )
         for row, column in zip(context, named.values(), strict=True):
             row[:] = column
         _spread_out(context, np.array([_COLUMNS[name] for name in named]), values)
-        _deviate(seen, self.high, self._spread, reference, device < 0, is_new_channel, values)
+        heads = (ranges.high, ranges.spread, ranges.find(values)) if ranges else (self.high, self._spread, reference)
+        _deviate(seen, *heads, device < 0, is_new_channel, values)
         streams = np.where(use >= 0, use, np.where(device >= 0, len(self._uses) + device, -1))
         return Features(values, streams, reference, others, self._web_servers[device])
 
@@ -239,7 +244,7 @@ def _deviate(
     is_new_channel: np.ndarray,
     values: np.ndarray,
 ) -> None:
-    """Fills in each flow's measures, and how far they exceed its range."""
+    """Fills in each flow's measures, how far they exceed its range, and the head that holds it to that range."""
     for flow in range(len(seen)):
         measures, own, reference = seen[flow]["measures"], values[flow], references[flow]
         for column in range(_COUNT):
@@ -251,6 +256,8 @@ def _deviate(
         if not is_new_channel[flow]:  # it is no part of a crowd or a sweep, even if its victim or its source is in one
             for column in _BYSTANDING:
                 own[column] = 0
+            if highs[reference, _FLOWS] > _NEVER_PAUSING:  # that was one long visit; with pauses it does less
+                own[_VISITS] = 0
         # Nor is a flow of ordinary size and pace to blame for the bytes that another has put on its channel.
         is_ordinary = True
         for column in _OWN_AND_PACE:
@@ -259,4 +266,9 @@ def _deviate(
             for column in _VOLUMES:
                 own[column] = 0
         for column in range(_COUNT):
+            inverse = np.float32(1) / np.float32(spreads[reference, column])
+            scale, shift = np.float32(UNIT) * inverse, -np.float32(highs[reference, column]) * inverse
+            if own[column] == 0:  # what the flow isn't to blame for, the network sees as no more than usual
+                scale, shift = np.float32(0), min(measures[column] * scale + shift, np.float32(0))
+            own[_FIRST_STRETCH + column], own[_FIRST_SHIFT + column] = scale - np.float32(1), shift
             own[column] = np.log(np.float32(1) + own[column]) if own[column] > _NOISE else 0

@@ -1,13 +1,41 @@
-"""How high each measure usually goes for a group of habits, and the unit in which an excess is counted."""
+"""The fit of the habit heads: how high each measure usually goes for a group of habits, and the unit of an excess."""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from edge_agent.compiled import kernel
-from edge_agent.features.catalog import MEASURES
+from edge_agent.features.catalog import COLUMNS, MEASURE_NAMES, MEASURES, SERVICE_TRAITS
 from edge_agent.habits.table import UNIT
 
 _SUMS = ("flow_trend", "byte_trend", "visits")
 _TOLERANCES = np.array([measure.tolerance for measure in MEASURES])
+_TRAITS, _MEASURES = ([COLUMNS.index(name) for name in names] for names in (SERVICE_TRAITS, MEASURE_NAMES))
+
+
+class Ranges(NamedTuple):
+    """Heads that know no site: one for each kind of service, and a last one for any other."""
+
+    kinds: np.ndarray
+    high: np.ndarray  # (kinds + 1, MEASURES), in UNITs
+    spread: np.ndarray
+
+    @classmethod
+    def over(cls, rows: np.ndarray) -> Ranges:
+        """From normal flows' COLUMNS."""
+        own, measures = _kinds_of(rows), rows[:, _MEASURES].astype(np.float32)
+        kinds = np.unique(own[own > 0])
+        groups = [*(measures[own == kind] for kind in kinds), measures]
+        parts = [each.max(axis=0) for each in groups], [_TOLERANCES + each.std(axis=0) / 2 for each in groups]
+        return cls(kinds, *np.ceil(np.array(parts) * UNIT).clip(max=65535).astype(np.uint16))
+
+    def find(self, rows: np.ndarray) -> np.ndarray:
+        own = _kinds_of(rows)
+        return np.where(np.isin(own, self.kinds), np.searchsorted(self.kinds, own), -1)
+
+
+def _kinds_of(rows: np.ndarray) -> np.ndarray:
+    return (rows[:, _TRAITS] > 0) @ (1 << np.arange(len(_TRAITS)))
 
 
 def fill_ranges(

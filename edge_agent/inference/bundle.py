@@ -1,9 +1,9 @@
-"""A model on disk: the ONNX graph, its manifest, its trained heads and its classifier."""
+"""A model on disk: the ONNX graph, its manifest, its trained heads and what its scoring has learned."""
 
 import hashlib
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -15,12 +15,12 @@ from calibration.heads import Heads
 from edge_agent.errors import UserError
 from edge_agent.features.windows import Layout
 from edge_agent.files import PACKAGED_MODEL, replacing
-from edge_agent.inference.classifier import Classifier
-from edge_agent.inference.scoring import Scoring, stored_scoring
+from edge_agent.inference.scoring import DeviationScoring, PublishedScoring, Scoring
+from edge_agent.inference.surprise import SurpriseScoring
 
-FORMAT_VERSION = 2  # the first had no classifier
+FORMAT_VERSION = 2  # the first had no habit heads and no SCORING
 GRAPH, HEADS, ENGINE, MANIFEST = "model.onnx", "heads.npz", "model.engine", "manifest.json"
-CLASSIFIER = "classifier.npz"
+SCORING = "scoring.npz"
 
 
 @dataclass(frozen=True)
@@ -49,8 +49,8 @@ class Bundle:
     def files(self) -> dict[str, bytes]:
         """The manifest is last: until it's there, the hashes show that the bundle is incomplete."""
         files = {GRAPH: self.graph, HEADS: _packed(self.heads._asdict())}
-        if self.scoring.classifier:
-            files[CLASSIFIER] = _packed(self.scoring.classifier.arrays)
+        if arrays := self.scoring.arrays:
+            files[SCORING] = _packed(arrays)
         if self.engine:
             files[ENGINE] = self.engine.plan
         manifest = {
@@ -69,7 +69,7 @@ class Bundle:
         for name, content in files.items():
             with replacing(folder / name) as file:
                 file.write(content)
-        for name in {CLASSIFIER, ENGINE} - files.keys():
+        for name in {SCORING, ENGINE} - files.keys():
             (folder / name).unlink(missing_ok=True)
 
     @classmethod
@@ -84,20 +84,28 @@ class Bundle:
             if manifest["format_version"] > FORMAT_VERSION:
                 raise UserError(f"the model bundle {folder} is from a newer release; upgrade cda-adn")
             built = manifest.get("engine")
-            optional = (name for name in (CLASSIFIER, ENGINE) if name in manifest["sha256"])
+            if unknown := manifest["sha256"].keys() - {GRAPH, HEADS, SCORING, ENGINE}:
+                raise UserError(f"this release can't use {min(unknown)} in the model bundle {folder}; train it again")
+            optional = (name for name in (SCORING, ENGINE) if name in manifest["sha256"])
             files = {name: content_of(name) for name in (GRAPH, HEADS, *optional)}
             for name, content in files.items():
                 if _hash(content) != manifest["sha256"][name]:
                     raise UserError(f"the model bundle {folder} is damaged: {name} doesn't match its hash; {remedy}")
             heads = Heads(**np.load(io.BytesIO(files[HEADS])))
             engine = Engine(files[ENGINE], **built) if built else None
-            classifier = Classifier.of(np.load(io.BytesIO(files[CLASSIFIER]))) if CLASSIFIER in files else None
-            layout, scoring = Layout(**manifest["layout"]), stored_scoring(manifest["published_threshold"], classifier)
+            arrays = np.load(io.BytesIO(files[SCORING])) if SCORING in files else {}
+            layout, scoring = Layout(**manifest["layout"]), stored_scoring(manifest["published_threshold"], arrays)
             return cls(files[GRAPH], layout, heads, scoring, engine, str(manifest.get("name", "")))
         except OSError as error:
             raise UserError(f"can't read the model bundle: {error.filename}: {error.strerror}; {remedy}") from error
-        except (ValueError, KeyError, TypeError) as error:
+        except (ValueError, KeyError, TypeError, AttributeError) as error:
             raise UserError(f"the model bundle {folder} is damaged: {MANIFEST} is unreadable; {remedy}") from error
+
+
+def stored_scoring(published_threshold: float | None, arrays: Mapping[str, np.ndarray]) -> Scoring:
+    if published_threshold is not None:
+        return PublishedScoring(published_threshold)
+    return SurpriseScoring.of(arrays) if arrays else DeviationScoring()
 
 
 def name_in(folder: Path) -> str:

@@ -6,9 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from edge_agent.features.catalog import DEVIATIONS, FEATURES
-from edge_agent.features.windows import is_flow
-
-Place = tuple[np.ndarray, np.ndarray]  # of some flows: each one's window and step
+from edge_agent.features.windows import Place, is_flow
 
 
 @dataclass(frozen=True)
@@ -33,16 +31,15 @@ class Classifier:
         return {"features": np.array(self.features), "limits": self.limits, **layers}
 
     @classmethod
-    def of(cls, arrays: Mapping[str, np.ndarray]) -> Classifier:
-        return cls(
-            arrays["features"].tolist(), arrays["limits"], [arrays[name] for name in arrays if name.startswith("layer")]
-        )
+    def of(cls, arrays: Mapping[str, np.ndarray]) -> Classifier | None:
+        layers = [arrays[name] for name in arrays if name.startswith("layer")]
+        return cls(arrays["features"].tolist(), arrays["limits"], layers) if layers else None
 
 
 def classifier_inputs(names: Sequence[str], windows: np.ndarray, place: Place) -> np.ndarray:
     """Each flow's features, then the deviations of the flow before it, and their mean over all before it.
 
-    `windows` is (windows, steps, FEATURES). What came before tells an attack's last flow from the next normal one.
+    `windows` is (windows, steps, COLUMNS). What came before tells an attack's last flow from the next normal one.
     """
     window, step = place
     deviations = windows.take([FEATURES.index(name) for name in names if name in DEVIATIONS], axis=2)

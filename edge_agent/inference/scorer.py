@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from calibration.heads import Heads, Model
-from edge_agent.features.catalog import FEATURES
-from edge_agent.features.windows import Layout, Windower, Windows
+from edge_agent.features.catalog import COLUMNS
+from edge_agent.features.windows import Layout, Place, Windower, Windows
 from edge_agent.habits.baseline import Baseline, Features
-from edge_agent.inference.classifier import Place
 from edge_agent.inference.scoring import Scoring
 
 _STEPS_AT_ONCE = 2048  # keeps the network's intermediate values in the processor's cache
@@ -26,29 +25,32 @@ class Detector:
     backend: str = ""
 
     def scores(self, windows: np.ndarray, place: Place, heads: Heads) -> tuple[np.ndarray, np.ndarray]:
-        """The errors and scores of some flows in these windows of FEATURES."""
-        given, context = self.layout.inputs(self.layout.rows(windows))
-        return self.scoring.scores(windows, given, self.model(given, context, heads).reconstruction, place)
+        """The errors and scores of some flows in these windows of COLUMNS."""
+        inputs = self.layout.inputs(windows)
+        return self.scoring.scores(windows, inputs, self.model(inputs, heads), place)
 
 
 @dataclass(frozen=True)
 class Scored:
     seen: np.ndarray  # OBSERVATION
     features: Features
-    windows: Windows  # of FEATURES
-    names: list[str]  # of the features that the network rebuilds
+    windows: Windows  # of COLUMNS
+    names: list[str]  # of the features that are scored
     errors: np.ndarray  # (flows, names)
     scores: np.ndarray
 
 
 class Scorer:
-    def __init__(self, detector: Detector, baseline: Baseline, heads: Heads) -> None:
-        self.detector, self.baseline, self.heads = detector, baseline, heads
-        self._windower = Windower(detector.layout.steps, len(FEATURES))
+    def __init__(self, detector: Detector, baseline: Baseline, heads: Heads | None) -> None:
+        """With no `heads`, none is fitted to the site: the habits' heads are the model's own too."""
+        self.detector, self.baseline, self.heads = detector, baseline, heads or detector.heads
+        self._ranges = None if heads else detector.scoring.ranges
+        self._names = detector.scoring.names(detector.layout)
+        self._windower = Windower(detector.layout.steps, len(COLUMNS))
 
     def windows(self, seen: np.ndarray) -> tuple[Features, Windows]:
         """Of every flow."""
-        features = self.baseline.features(seen)
+        features = self.baseline.features(seen, self._ranges)
         return features, self._cut(seen, features, None)
 
     def _cut(self, seen: np.ndarray, features: Features, is_wanted: np.ndarray | None) -> Windows:
@@ -56,7 +58,7 @@ class Scorer:
         return self._windower.cut(features.values, streams, seconds, is_wanted)
 
     def score(self, seen: np.ndarray) -> Scored:
-        features, names = self.baseline.features(seen), self.detector.layout.features
+        features, names = self.baseline.features(seen, self._ranges), self._names
         is_wanted, is_first = self.detector.scoring.asked(features, names)
         errors, scores = np.zeros((len(seen), len(names)), np.float32), np.zeros(len(seen), np.float32)
         scored = Scored(seen, features, self._cut(seen, features, is_wanted), names, errors, scores)

@@ -39,5 +39,4 @@ def fitted_heads(detector: Detector, windows: np.ndarray) -> Heads:
         windows = flows[: len(flows) // layout.steps * layout.steps].reshape(-1, layout.steps, flows.shape[1])
     if not len(windows):
         return detector.heads
-    features, context = layout.inputs(layout.rows(windows))
-    return fit_heads(detector.model, detector.heads, features, context, detector.scoring.head_errors)
+    return fit_heads(detector.model, detector.heads, layout.inputs(windows), detector.scoring.head_errors)

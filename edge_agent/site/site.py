@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from calibration.heads import Heads
-from edge_agent.features.catalog import FEATURES
+from edge_agent.features.catalog import COLUMNS
 from edge_agent.habits.operations import OperationHabits
 from edge_agent.habits.table import Habits
 from edge_agent.inventory.devices import Inventory
@@ -36,7 +36,7 @@ class Site:
     habits: Habits = field(default_factory=Habits)
     operations: OperationHabits = field(default_factory=OperationHabits)
     episodes: np.ndarray = field(default_factory=lambda: np.zeros(0, EPISODE))
-    windows: np.ndarray = field(default_factory=lambda: np.zeros((0, 1, len(FEATURES)), np.float32))  # normal ones
+    windows: np.ndarray = field(default_factory=lambda: np.zeros((0, 1, len(COLUMNS)), np.float32))  # normal ones
     lots: np.ndarray = field(default_factory=lambda: np.zeros(0))  # each window's claim to stay
     heads: Heads | None = None
     graph_hash: str = ""  # of the model that the heads are for

@@ -88,7 +88,9 @@ def profile_of(names: Collection[str], part: Callable[[str], bytes]) -> Profile:
 
     facts = json_in(part("facts"))
     site = Site(**{name: facts[name] for name in _FACTS})
-    site.episodes, site.windows, site.lots = widened(array("episodes"), EPISODE), array("windows"), array("lots")
+    site.episodes = widened(array("episodes"), EPISODE)
+    if (windows := array("windows")).shape[2] == site.windows.shape[2]:  # or else new ones are drawn
+        site.windows, site.lots = windows, array("lots")
     site.heads = Heads(*map(array, Heads._fields)) if Heads._fields[0] in names else None
     site.inventory.clock[:] = array("clock")
     site.inventory.take_changes()

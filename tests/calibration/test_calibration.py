@@ -21,8 +21,8 @@ def test_the_published_score_is_the_mean_squared_error():
     assert window_errors(np.zeros((1, 2, 2)), np.array([[[1.0, 1], [1, 3]]])).tolist() == [3]
 
 
-def halving_model(features, context, heads):
-    decoded, latents = features / 2 - 0.2, context
+def halving_model(inputs, heads):
+    decoded, latents = inputs["features"] / 2 - 0.2, inputs["context"]
     scale, shift = np.split((latents.mean(axis=1) @ heads.output_weight + heads.output_bias)[:, None], 2, axis=2)
     return Outputs(decoded * (1 + scale) + shift, decoded, latents)
 
@@ -31,11 +31,9 @@ def halving_model(features, context, heads):
 def test_heads_undo_a_sites_bias_as_far_as_the_evidence_goes(windows, least, most):
     rng = np.random.default_rng(0)
     features, context = rng.uniform(0, 2, (windows, 8, 3)), rng.normal(size=(windows, 8, 2))
-    trained = Heads.identity(2, 3)
-    heads = fit_heads(halving_model, trained, features, context, PublishedScoring(1.0).head_errors)
-    before, after = (
-        np.abs(halving_model(features, context, h).reconstruction - features).mean() for h in (trained, heads)
-    )
+    inputs, trained = {"features": features, "context": context}, Heads.identity(2, 3)
+    heads = fit_heads(halving_model, trained, inputs, PublishedScoring(1.0).head_errors)
+    before, after = (np.abs(halving_model(inputs, h).reconstruction - features).mean() for h in (trained, heads))
     assert least <= after / before < most
     assert not trained.output_bias.any()
 
@@ -44,8 +42,9 @@ def test_heads_learn_to_explain_a_deviation_that_the_site_has_and_leave_the_othe
     rng = np.random.default_rng(0)
     features, context = np.zeros((100, 8, 3)), rng.normal(size=(100, 8, 2))
     features[:, -1, 0] = 1
-    heads = fit_heads(halving_model, Heads.identity(2, 3), features, context, DeviationScoring().head_errors)
-    rebuilt = halving_model(np.ones((1, 8, 3)), context[:1], heads).reconstruction[0, -1]
+    inputs = {"features": features, "context": context}
+    heads = fit_heads(halving_model, Heads.identity(2, 3), inputs, DeviationScoring().head_errors)
+    rebuilt = halving_model({"features": np.ones((1, 8, 3)), "context": context[:1]}, heads).reconstruction[0, -1]
     learned = 100 / (100 + SHRINKAGE)  # a hundred flows, against the pull of the trained head
     assert rebuilt == pytest.approx([0.3 + 0.7 * learned, 0.3, 0.3], abs=0.05)
 

@@ -18,12 +18,12 @@ REAL_SITES = {
     "dnp3-outstation": ([], 2, 0),
     "dns-tunnel": ([], 1, 0),
     "exposed-pc": ([], 2, 0),
-    "ipv6-lan": ([], 0, 6),
+    "ipv6-lan": ([], 0, 5),
     "mirai-device": ([], 4, 0),
     "modbus-plant": ([], 3, 0),
     "mqtt-sensors": ([], 2, 0),
     "smart-home": ([], 2, 2),
-    "smart-locks": ([], 0, 1),
+    "smart-locks": ([], 0, 0),
     "torii-device": ([], 1, 0),
 }
 
@@ -52,4 +52,4 @@ def test_a_real_site_that_teaches_itself(name):
     result = judge(detector(), None, Recorded.read(DATA / "sites" / name), POLICY)
     assert result["missed"] == [f"{name}/{attack}" for attack in missed]
     assert result["true"] <= most_true and result["false"] <= most_false
-    assert result["flagged"] < 0.06
+    assert result["flagged"] < 0.02

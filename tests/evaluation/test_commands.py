@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 
 from edge_agent.errors import UserError
-from edge_agent.features.catalog import DEVIATIONS
+from edge_agent.features.catalog import deviations_in
 from edge_agent.flows.record import address_text
 from export.checkpoints import bundle_of
 from tests.evaluation.labelled import ATTACKS, NORMAL, scanned, write_scanned
@@ -178,5 +178,5 @@ def test_fit_accepts_the_selected_features(context):
     edge_train(f"select-features target.csv --output chosen.toml --patience 1 {context} {SMALL}")
     edge_train("fit source.csv --config chosen.toml --imagined-sites 2 --epochs 1 --output small.pt")
     layout = Checkpoint.load(Path("small.pt")).layout
-    assert 0 < len(layout.features) < 4 and set(layout.features) <= set(DEVIATIONS)
+    assert 0 < len(deviations_in(layout.features)) < 4
     assert bool(layout.context) == (context == "--context")

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -20,17 +22,18 @@ LARGER = Activity().observe(polling(seed=1, size=900))
 
 def test_swapping_heads_changes_scores_as_in_pytorch():
     checkpoint, random = trained(), np.random.default_rng(0)
+    checkpoint = replace(checkpoint, scoring=replace(checkpoint.scoring, levels=np.float32([0, 100])))  # no clipping
     loaded = detector_for(bundle_of(checkpoint), "cpu")
     other = Heads(*(random.normal(0, 0.3, part.shape).astype(np.float32) for part in loaded.heads))
     found, expected = (
         [Scorer(detector, Baseline.of(SEEN), heads).score(LARGER).scores for heads in (loaded.heads, other)]
         for detector in (loaded, checkpoint.detector())
     )
-    np.testing.assert_allclose(found, expected, atol=1e-4)
-    assert np.abs(found[0] - found[1]).mean() > 0.01
+    np.testing.assert_allclose(found, expected, atol=1e-5)
+    assert np.abs(found[0] - found[1]).mean() > 1e-3
 
 
-@pytest.mark.parametrize("config", [TINY, PUBLISHED])
+@pytest.mark.parametrize("config", [TINY, TINY.changed({"scoring": "deviations"}), PUBLISHED])
 def test_a_bundle_gives_its_network_back(config):
     bundle = bundle_of(trained(config))
     again = Checkpoint.of_bundle(bundle)
@@ -51,7 +54,8 @@ def test_adapting_leaves_the_graph_as_it_was():
     ("config", "rebuilt"),
     [
         (TINY.changed({"features": ["new_peer"]}), ["new_peer"]),
-        (TINY.changed({"features": ["tcp", "bytes_sent"], "variational": False}), ["odd_bytes_sent"]),
+        (TINY.changed({"features": ["tcp", "bytes_sent"], "variational": False}), ["bytes_sent", "tcp"]),
+        (TINY.changed({"features": ["tcp", "bytes_sent"], "scoring": "deviations"}), ["odd_bytes_sent"]),
         (PUBLISHED.changed({"features": ["bytes_sent", "tcp"]}), ["bytes_sent"]),
     ],
 )
@@ -65,10 +69,15 @@ def test_a_model_of_few_features_calibrates_and_scores(config, rebuilt):
 
 
 @pytest.mark.parametrize(
-    ("right", "wrong"), [("Mul (x, input_scale)", "Mul (x, one)"), ("Softmax <axis = 0>", "Softmax <axis = 1>")]
+    ("part", "right", "wrong"),
+    [
+        ("_GRAPH", "Mul (x, input_scale)", "Mul (x, one)"),
+        ("_GRAPH", "Softmax <axis = 0>", "Softmax <axis = 1>"),
+        ("_HABIT_HEAD", "(features, habit_scale)", "(features, one)"),
+    ],
 )
-def test_a_graph_that_differs_from_pytorch_fails_the_export(monkeypatch, right, wrong):
-    monkeypatch.setattr(graph, "_GRAPH", graph._GRAPH.replace(right, wrong))
+def test_a_graph_that_differs_from_pytorch_fails_the_export(monkeypatch, part, right, wrong):
+    monkeypatch.setattr(graph, part, getattr(graph, part).replace(right, wrong))
     with pytest.raises(UserError, match="differ by"):
         bundle_of(trained())
 

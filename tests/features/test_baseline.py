@@ -62,3 +62,11 @@ def test_new_ports_are_no_news_only_between_hosts_that_always_change_them():
 
     steady = Baseline.of(observed(plant(0, 3600), calls(np.tile(4001 + np.arange(20), 3))))
     assert "new_service" in deviations(steady, calls([4100]))
+
+
+def test_a_habit_that_never_paused_may_slow_down():
+    def polls(period):
+        return flows(np.arange(0, 12 * 3600, period), "10.0.0.2", "10.0.0.11")
+
+    assert not deviations(Baseline.of(observed(polls(10))), polls(300))
+    assert "odd_visits" in deviations(Baseline.of(observed(polls(3600))), polls(300))

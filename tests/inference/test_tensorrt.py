@@ -61,8 +61,8 @@ from concurrent.futures import ThreadPoolExecutor
 gpu, cpu = load_detector(bundle, "tensorrt"), load_detector(bundle, "cpu")
 def is_right(seed):
     random, layout = np.random.default_rng(seed), gpu.layout
-    inputs = [random.standard_normal((4, layout.steps, len(p)), np.float32) for p in (layout.features, layout.context)]
-    return all(map(np.allclose, gpu.model(*inputs, gpu.heads), cpu.model(*inputs, gpu.heads)))
+    inputs = {name: random.standard_normal((4, *shape), np.float32) for name, shape in layout.shapes.items()}
+    return all(map(np.allclose, gpu.model(inputs, gpu.heads), cpu.model(inputs, gpu.heads)))
 print(sum(ThreadPoolExecutor(2).map(is_right, range(40))))
 """)
     assert done.stdout == "40\n"

@@ -19,7 +19,6 @@ from edge_agent.errors import UserError
 from edge_agent.files import DEMO, PACKAGED_MODEL
 from edge_agent.incidents.mute import Rule
 from edge_agent.inference.backends import load_detector
-from edge_agent.inference.scoring import DeviationScoring
 from edge_agent.site.folder import StateFolder
 from tests.broker import Mosquitto, Subscriber, wait_for
 from tests.commands.cli import openings, subjects
@@ -145,15 +144,12 @@ def test_the_same_commands_work_through_the_broker_while_a_key_is_pinned(state, 
     assert [each["action"] for each in listed("audit", "--state", state)] == ["calibrate", "accept", "relearn"]
 
 
-@pytest.mark.parametrize(("rebuilds", "fault"), [(1.0, "known attacks"), (0.0, "suspects")])
-def test_a_blind_or_jumpy_model_fails_its_trial(state, rebuilds, fault):
+@pytest.mark.parametrize(("levels", "fault"), [([1e6, 2e6], "known attacks"), ([-1, 0], "suspects")])
+def test_a_blind_or_jumpy_model_fails_its_trial(state, levels, fault):
     good = load_detector(PACKAGED_MODEL)
-
-    def model(features, context, heads):
-        return good.model(features, context, heads)._replace(reconstruction=features * np.float32(rebuilds))
-
+    scoring = replace(good.scoring, levels=np.float32(levels), classifier=None)
     with pytest.raises(UserError, match=fault):
-        trial.compare(replace(good, model=model, scoring=DeviationScoring()), StateFolder(state), "cpu")
+        trial.compare(replace(good, scoring=scoring), StateFolder(state), "cpu")
 
 
 @pytest.mark.parametrize("trouble", [None, "refusal", "incidents"])

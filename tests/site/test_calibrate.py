@@ -74,14 +74,14 @@ def test_the_operators_calibration_outlasts_what_the_agent_forgets():
     assert opened(run(plant(0, HOUR, 60), yearly(100), *later)) == [("new_contact", "10.0.0.11")]
 
 
-def test_no_heads_can_explain_a_first_away():
+def test_no_fit_of_the_output_head_reaches_a_first():
     model, baseline = detector(), Baseline.of(observed(plant(0, HOUR)))
-    blind = model.heads._replace(output_bias=model.heads.output_bias + np.float32(9))
-    seen = observed(flows([0], "10.0.0.11", "10.0.0.13", 22), flows([1], "10.0.0.2", "10.0.0.11", src_bytes=10**7))
-    (first, bulk), (first_after, bulk_after) = (
-        Scorer(model, baseline, heads).score(seen).scores for heads in (model.heads, blind)
+    other = model.heads._replace(output_bias=model.heads.output_bias + np.float32(9))  # rebuilds nothing rightly
+    seen = observed(flows([0], "10.0.0.11", "10.0.0.13", 22), flows([1], "10.0.0.2", "10.0.0.11", dest_bytes=1500))
+    (first, larger), (first_after, larger_after) = (
+        Scorer(model, baseline, heads).score(seen).scores for heads in (model.heads, other)
     )
-    assert first == first_after > 1 and bulk > bulk_after
+    assert first == first_after > 1 and larger < larger_after
 
 
 def test_a_short_calibration_catches_a_login_to_a_neighbour():

@@ -18,7 +18,7 @@ needs_gpu = pytest.mark.skipif(not torch.cuda.is_available(), reason="PyTorch se
 
 
 def test_training_lowers_the_validation_loss():
-    losses = [epoch["validation"] for epoch in trained(TINY.changed({"fit.epochs": 6})).history]
+    losses = [epoch["validation"] for epoch in trained(TINY.changed({"fit": {"epochs": 6, "batch": 16}})).history]
     assert losses[-1] < 0.8 * losses[0]
 
 

@@ -5,10 +5,14 @@ import math
 import pytest
 import torch
 from torch import tensor
-from torch.distributions import Normal, kl_divergence
+from torch.distributions import Bernoulli, Normal, kl_divergence
 
+from calibration.heads import Outputs
+from calibration.score import AMOUNT_NOISE, LOGIT_GAIN, surprises
 from train import losses
 from train.batches import Batch
+from train.config import Config
+from train.network import Output
 
 
 def at_degrees(*angles):
@@ -26,12 +30,30 @@ def bank_of(summaries, odd, size=100):
     return bank
 
 
-@pytest.mark.parametrize(("published", "expected"), [(True, (4 / 2 + 5 / 2) / 2), (False, (4 / 6 + 5 / 26) / 2)])
-def test_reconstruction_ignores_padding_and_aims_noise_at_zero(published, expected):
-    features = tensor([[[9.0, 9], [1, 2], [3, 4]]])
-    batch = Batch(features, features, tensor([[False, False, True]]), tensor([[0.0, 1, 1]]))
-    rebuilt = tensor([[[0.0, 0], [1, 0], [1, 2]]])
-    assert losses.reconstruction_loss(rebuilt, batch, published).item() == pytest.approx(expected)
+@pytest.mark.parametrize(
+    ("scoring", "expected"), [("published", (4 / 2 + 5 / 2) / 2), ("deviations", (4 / 6 + 5 / 26) / 2)]
+)
+def test_reconstruction_ignores_padding_and_aims_intrusions_at_zero(scoring, expected):
+    features, marks = tensor([[[9.0, 9], [1, 2], [3, 4]]]), tensor([[False, False, True]])
+    batch, rebuilt = (
+        Batch(features, features, marks, marks, tensor([[0.0, 1, 1]])),
+        tensor([[[0.0, 0], [1, 0], [1, 2]]]),
+    )
+    output = Output(*[rebuilt] * 5, torch.ones(1, 3))
+    assert losses.fit_losses(output, batch, None, Config(scoring=scoring))[0].item() == pytest.approx(expected)
+
+
+def test_the_loss_and_the_devices_surprise_are_one_likelihood():
+    features, rebuilt, mean = tensor([[[0.7, 0.69, 0]]]), tensor([[[0.1, 0.4, 0.2]]]), tensor([[[1.0, -2]]])
+    is_amount, real = tensor([True, False, False]), tensor([[True]])
+    amount = Normal(0.1, AMOUNT_NOISE).log_prob(tensor([0.7, 0.1])).diff()
+    flags = -Bernoulli(logits=LOGIT_GAIN * tensor([0.4, 0.2])).log_prob(tensor([1.0, 0])).sum()
+    expected = float(amount + flags + kl_divergence(Normal(mean, 1), Normal(0, 1)).sum())
+    output = Output(rebuilt, rebuilt, mean, mean, torch.zeros_like(mean), real)
+    found = losses.fit_losses(output, Batch(features, features, ~real, real, real.float()), is_amount, Config())
+    assert sum(found).item() == pytest.approx(expected)
+    outputs = Outputs(rebuilt.numpy(), rebuilt.numpy(), mean.numpy(), features.numpy())
+    assert surprises(outputs, is_amount.numpy()).item() == pytest.approx(expected)
 
 
 def test_kl_is_weighted_by_attention():

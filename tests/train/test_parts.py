@@ -3,17 +3,12 @@
 from dataclasses import replace
 
 import numpy as np
-import pytest
-import torch
 
-from edge_agent.features.catalog import DEVIATIONS, FLOW_TRAITS, NOVELTIES
+from edge_agent.features.catalog import DEVIATIONS
 from tests.train.small import TINY, polling, trained, weights_of
 from train import fit as stage_one
-from train.batches import WindowStore
 from train.checkpoint import Checkpoint
 from train.corpus.build import build_windows
-
-CPU = torch.device("cpu")
 
 
 def test_the_network_never_sees_an_intrusion(monkeypatch):
@@ -25,17 +20,9 @@ def test_the_network_never_sees_an_intrusion(monkeypatch):
     monkeypatch.setattr(stage_one, "build_windows", with_other_intrusions)
     other = stage_one.fit([polling()], TINY)
     assert np.array_equal(weights_of(other), weights_of(usual))
+    assert np.array_equal(other.scoring.levels, usual.scoring.levels)
+    assert np.array_equal(other.scoring.ranges.high, usual.scoring.ranges.high)
     assert not np.array_equal(other.scoring.classifier.layers[0], usual.scoring.classifier.layers[0])
-
-
-def test_noise_changes_amounts_and_traits_in_the_marked_steps_alone():
-    corpus, layout = build_windows([polling()], TINY)[0], trained().layout
-    clean, noisy = (next(WindowStore(corpus, layout, CPU, noise).in_order()) for noise in (0.0, 0.5))
-    is_changed = torch.cat([clean.features != noisy.features, clean.context != noisy.context], dim=-1)
-    assert torch.equal(is_changed.any(dim=-1), noisy.is_noise) and not (noisy.is_noise & (clean.weights == 0)).any()
-    changed = set(np.array(layout.features + layout.context)[is_changed.any(dim=0).any(dim=0)])
-    assert set(DEVIATIONS) - set(NOVELTIES) <= changed <= {*DEVIATIONS, *FLOW_TRAITS} - set(NOVELTIES)
-    assert noisy.is_noise.any(dim=1).float().mean() == pytest.approx(0.4, abs=0.15)
 
 
 def test_the_stored_classifier_tells_its_intrusions_from_normal_flows(tmp_path):

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from edge_agent.errors import UserError
 from edge_agent.features.activity import Activity
-from edge_agent.features.catalog import DEVIATIONS, FEATURES
+from edge_agent.features.catalog import COLUMNS, DEVIATIONS
 from edge_agent.features.windows import Windower
 from edge_agent.flows.record import ARP, joined
 from edge_agent.habits.baseline import Baseline
@@ -30,11 +30,12 @@ _BLOCK_FLOWS = 100_000
 # another site teaches more than another window does.
 _PER_ATTACK, _PER_CHANGE, _UNCHANGED = 7, 4, 2
 _CHANGES = 40
+_SAMPLED_STEPS = 400_000
 
 
 @dataclass(frozen=True)
 class Corpus:
-    values: np.ndarray  # (windows, steps, FEATURES), not yet standardised
+    values: np.ndarray  # (windows, steps, COLUMNS), not yet standardised
     injected: np.ndarray  # (windows, steps): true for generated intrusions
     weights: np.ndarray  # (windows, steps): 0 before a device's first flow
 
@@ -54,15 +55,15 @@ class Corpus:
             weights += part.weights.tobytes()
             steps = part.values.shape[1]
         return cls(
-            np.frombuffer(values, np.float16).reshape(-1, steps, len(FEATURES)),
+            np.frombuffer(values, np.float16).reshape(-1, steps, len(COLUMNS)),
             np.frombuffer(injected, bool).reshape(-1, steps),
             np.frombuffer(weights, np.float16).reshape(-1, steps),
         )
 
-    def normal(self, names: list[str]) -> tuple[np.ndarray, np.ndarray]:
-        """These features and the weights of the windows that hold no intrusion."""
-        chosen, columns = np.flatnonzero(~self.injected.any(axis=1)), [FEATURES.index(name) for name in names]
-        return self.values[np.ix_(chosen, range(self.values.shape[1]), columns)], self.weights[chosen]
+    def normal_sample(self) -> np.ndarray:
+        """The rows of some of the windows that hold no intrusion."""
+        some = self[:: 1 + self.weights.size // _SAMPLED_STEPS]
+        return some.values[(some.weights > 0) & ~some.injected.any(axis=1, keepdims=True)]
 
 
 def read_windows(paths: Iterable[Path], config: Config) -> tuple[Corpus, Corpus]:
@@ -77,7 +78,7 @@ def build_windows(recordings: list[np.ndarray], config: Config) -> tuple[Corpus,
     if config.imagined_sites:
         sites = _imagined(Stock(recordings), config)
         return Corpus.of(islice(sites, config.imagined_sites)), Corpus.of(sites)
-    if count // config.stride * config.steps * len(FEATURES) * 2 > MOST_BYTES:
+    if count // config.stride * config.steps * len(COLUMNS) * 2 > MOST_BYTES:
         raise UserError(f"the windows would take over {MOST_BYTES >> 30} GB; raise stride, or give less traffic")
     training, validation = zip(*(_as_given(f, config) for f in recordings if len(f) > 1), strict=True)
     return Corpus.of(training), Corpus.of(validation)
@@ -109,7 +110,7 @@ def _as_given(flows: np.ndarray, config: Config) -> tuple[Corpus, Corpus]:
 
 def held_out_rows(seen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Each flow's features against a baseline of the traffic around its block of time, and its stream."""
-    rows = np.empty((len(seen), len(FEATURES)), np.float16)
+    rows = np.empty((len(seen), len(COLUMNS)), np.float16)
     edges = np.linspace(0, len(seen), max(_BLOCKS, len(seen) // _BLOCK_FLOWS) + 1).astype(int)
     reach = _BLOCK_FLOWS // 2
     for start, end in pairwise(np.unique(edges)):
@@ -165,4 +166,4 @@ def imagined_site(stock: Stock, seed: list[int], steps: int) -> Corpus | None:
         early = 1 / np.sqrt(np.arange(len(members)) + 1)  # how a thing starts matters most
         chosen.append(dice.rng.choice(members, min(most, len(members)), replace=False, p=early / early.sum()))
     kept = windows.rows[windows.members[np.unique(windows.window_of[np.concatenate(chosen)])]]
-    return Corpus(kept[..., : len(FEATURES)].astype(np.float16), kept[..., -2] > 0, kept[..., -1].astype(np.float16))
+    return Corpus(kept[..., : len(COLUMNS)].astype(np.float16), kept[..., -2] > 0, kept[..., -1].astype(np.float16))

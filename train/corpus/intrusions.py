@@ -1,4 +1,4 @@
-"""Generated intrusions: the corruption that the network learns to take out of a window.
+"""Generated intrusions: what the classifier learns to tell from normal life.
 
 They're drawn from wide ranges of who, to whom, how often and how much, not from any recorded attack.
 """

@@ -23,6 +23,7 @@ class Site:
         is_office = dice.chance(0.15) and not self._is_closed
         self._partners: list[tuple[int, int]] = []
         self.devices = [LAN + 10 + number for number in range(dice.count(2, 12))]
+        self._cloud, self._clouds_servers = self._polling(to_outside=True), dice.outside(dice.count(2, 12))
         parts = []
         for number, device in enumerate(self.devices):
             if dice.chance(0.3) and not self._is_closed:
@@ -34,6 +35,9 @@ class Site:
                 ]
                 if dice.chance(0.7 if self._is_closed else 0.2):
                     parts.append(self._routine(device, self._polling()))
+                if dice.chance(0.5) and not self._is_closed:  # a line to its maker's cloud
+                    cloud = self._cloud if dice.chance(0.7) else self._polling(to_outside=True)
+                    parts.append(self._routine(device, cloud))
                 if dice.chance(0.7 if is_office else 0.1) and not self._is_closed:
                     parts += [*self._browsing(device), self._occasion(device)]
                 if is_office and number:
@@ -98,17 +102,26 @@ class Site:
             flows[rows] = resized(resized(flows[rows], "src", again, size), "dest", again, size)
         if flows["dest_port"][0] == 53 and dice.chance(0.4):
             flows = joined([flows, self._look_ups(flows)])
-        if flows["continued"].all() and dice.chance(0.7):  # a lasting connection is set up anew
-            rows = (rng.integers(len(flows), size=(dice.count(1, 3), 1)) + np.arange(burst)).ravel() % len(flows)
-            handshakes = resized(
-                flows[rows], "src", dice.between(1, 10), dice.between(1, 1.4 if habit.is_polling else 5)
-            )
-            handshakes = resized(
-                handshakes, "dest", dice.between(1, 10), dice.between(1, 1.4 if habit.is_polling else 10)
-            )
-            handshakes["continued"], handshakes["src_flags"] = False, handshakes["src_flags"] | SYN
-            flows[rows] = handshakes
+        if flows["continued"].all() and flows["proto"][0] == TCP:
+            self._reconnect(flows, burst, habit.to_outside and not self._is_closed)
         return self._with_outage(flows, period) if dice.chance(0.2) and not habit.to_group else flows
+
+    def _reconnect(self, flows: np.ndarray, burst: int, to_outside: bool) -> None:
+        """A lasting connection is set up anew now and then, and whenever it moves to another server."""
+        dice, peers = self._dice, flows["dest_lo"]
+        is_steady = (flows["end"] < self.split) & dice.chance(0.6)  # most baselines see it only as it goes on
+        if to_outside:
+            between(flows, None, np.where(is_steady, peers[0], peers))
+        restarts = (dice.rng.integers(len(flows), size=(dice.count(1, 3), 1)) + np.arange(burst)).ravel() % len(flows)
+        moves = np.setdiff1d(np.unique(peers, return_index=True)[1], 0)
+        rows = np.union1d(restarts[~is_steady[restarts]], moves)
+        is_secured = dice.chance(0.8 if to_outside else 0.1)
+        for side, most in (("src", 3000), ("dest", 8000)):  # certificates, or a greeting
+            packets = dice.count(5, 20) if is_secured else dice.count(1, 8)
+            flows[f"{side}_packets"][rows] += packets
+            flows[f"{side}_bytes"][rows] += 52 * packets + dice.count(*((most // 10, most) if is_secured else (1, 200)))
+        flows["continued"][rows] = False
+        flows["src_flags"][rows] |= SYN
 
     def _look_ups(self, usual: np.ndarray) -> np.ndarray:
         """A run of longer names, as when a program resolves the addresses in a list."""
@@ -136,11 +149,11 @@ class Site:
         retries = dice.sample(dice.sample(flows.compress(is_lost), 2), count)
         return joined([flows, at_times(retries, dice.times(start, wait, count))])
 
-    def _polling(self) -> Habit:
+    def _polling(self, to_outside: bool = False) -> Habit:
         """A machine that asks another the same few things for ever, as in Modbus or MQTT."""
         dice = self._dice
         flows = dice.sample(plain(1, TCP, 1, 0x1B), 20)
-        packets, lasts = dice.count(1, 100), dice.chance(0.5)
+        packets, lasts = dice.count(1, 10 if to_outside else 100), to_outside or dice.chance(0.5)
         packets += 0 if lasts else 3
         for side in ("src", "dest"):
             flows[f"{side}_packets"] = np.ceil(
@@ -149,10 +162,11 @@ class Site:
             flows[f"{side}_bytes"] = (
                 flows[f"{side}_packets"] * dice.between(44, 160) * dice.rng.lognormal(0, dice.between(0.005, 0.1), 20)
             )
-        flows["src_port"], flows["dest_port"] = 40000, dice.pick((dice.pick(CONTROL_PORTS), 502, 1883))
+        ports = (443, 8883, dice.count(1024, 40000)) if to_outside else (dice.pick(CONTROL_PORTS), 502, 1883)
+        flows["src_port"], flows["dest_port"] = 40000, dice.pick(ports)
         flows["src_flags"] = flows["dest_flags"] = 0x18 if lasts else 0x1B
         flows["continued"], flows["start"] = lasts, -dice.between(*((10, 60) if lasts else (0.005, 2)))
-        return Habit(flows, is_polling=True)
+        return Habit(flows, to_outside=to_outside, is_polling=True)
 
     def _fleet(self, members: np.ndarray) -> np.ndarray:
         """Many like devices with one habit: they report to a server or are polled by it, in turn or all at once."""
@@ -203,12 +217,17 @@ class Site:
             else:
                 self._partners += [(device, int(peer)) for peer in known]
             return dice.rng.choice(known, count).astype(np.uint64)
+        is_shared = habit is self._cloud or dice.chance(0.2)  # with like devices
+
+        def servers(size: int) -> np.ndarray:
+            return dice.rng.choice(self._clouds_servers, size) if is_shared else dice.outside(size)
+
         if dice.chance(0.4):  # moves to another server now and then, maybe for the first time after the baseline
             moves = np.cumsum(dice.rng.random(count) < dice.between(0.5, 30) / count)
-            return dice.outside(moves[-1] + 1)[moves]
-        pool = dice.outside(1 if dice.chance(0.4) else dice.count(2, 40))
+            return servers(moves[-1] + 1)[moves]
+        pool = servers(1 if dice.chance(0.4) else dice.count(2, 40))
         choice = np.minimum(dice.rng.zipf(1.4, count) - 1, len(pool) - 1)
-        return np.where(np.arange(count) > count * dice.between(0.3, 3), dice.outside(len(pool))[choice], pool[choice])
+        return np.where(np.arange(count) > count * dice.between(0.3, 3), servers(len(pool))[choice], pool[choice])
 
     def _browsing(self, device: int) -> list[np.ndarray]:
         """A person at a computer or phone: sessions of many servers and sizes."""

@@ -87,8 +87,8 @@ def at_times(flows: np.ndarray, ends: np.ndarray) -> np.ndarray:
     return flows
 
 
-def between(flows: np.ndarray, source: int | np.ndarray, destination: int | np.ndarray | None) -> np.ndarray:
-    """Gives the flows new IPv4 ends, and the MACs that go with them. None keeps the destination."""
+def between(flows: np.ndarray, source: int | np.ndarray | None, destination: int | np.ndarray | None) -> np.ndarray:
+    """Gives the flows new IPv4 ends, and the MACs that go with them. None keeps an end."""
     for end, address in (("src", source), ("dest", destination)):
         if address is not None:
             lo = np.broadcast_to(np.asarray(address, np.uint64), len(flows))

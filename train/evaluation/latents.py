@@ -24,8 +24,7 @@ def _latents(detector: Detector, baseline: Baseline, heads: Heads, seen: np.ndar
     """The mean latent of the windows of some of the wanted flows."""
     windows = Scorer(detector, baseline, heads).windows(seen)[1]
     chosen = np.random.default_rng(0).permutation(np.unique(windows.window_of[wanted]))[:_POINTS]
-    features, context = detector.layout.inputs(detector.layout.rows(windows.rows[windows.members[chosen]]))
-    return detector.model(features, context, heads).latents.mean(axis=1)
+    return detector.model(detector.layout.inputs(windows.rows[windows.members[chosen]]), heads).latents.mean(axis=1)
 
 
 def plot_latents(

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import numpy as np
 
-from calibration.heads import Heads, Outputs
+from calibration.heads import Heads, Inputs, Outputs
 from calibration.score import SUSPECT
 from edge_agent.engine import Engine, Policy
 from edge_agent.features.activity import Activity
@@ -63,14 +63,15 @@ def detector_of(model: Model) -> Detector:
 def model_fingerprint(model: Model) -> str:
     detector = detector_of(model)
     weights = [part.numpy() for part in model.network.state_dict().values()] if isinstance(model, Checkpoint) else []
-    weights += detector.scoring.classifier.layers if detector.scoring.classifier else []
+    weights += detector.scoring.arrays.values()
     return f"{detector.graph_hash} {detector.scoring.threshold} {fingerprint(*detector.heads, *weights)}"
 
 
 def stand_in(unexplained: StepScores) -> Detector:
     """In the model's place: reads all FEATURES, and rebuilds each flow's deviations less an `unexplained` share."""
 
-    def model(features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
+    def model(inputs: Inputs, heads: Heads) -> Outputs:
+        features, context = inputs["features"], inputs["context"]
         rebuilt = features * (1 - unexplained(np.concatenate([features, context], axis=2)))[..., None]
         return Outputs(rebuilt, rebuilt, np.zeros((*features.shape[:2], 1), np.float32))
 

@@ -49,9 +49,5 @@ def _start(bundle: Bundle, backend: str) -> Model:
     else:
         model = TensorRT(bundle.engine)
     # Some faults of a GPU show only when it runs. Meet them now, while `auto` can still pass it over.
-    layout = bundle.layout
-    features, context = (
-        np.zeros((1, layout.steps, len(part)), np.float32) for part in (layout.features, layout.context)
-    )
-    model(features, context, bundle.heads)
+    model({name: np.zeros((1, *shape), np.float32) for name, shape in bundle.layout.shapes.items()}, bundle.heads)
     return model

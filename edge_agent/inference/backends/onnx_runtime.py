@@ -5,9 +5,7 @@ import importlib.metadata
 import io
 from typing import Any
 
-import numpy as np
-
-from calibration.heads import Heads, Outputs
+from calibration.heads import Heads, Inputs, Outputs
 from edge_agent.errors import UserError
 from edge_agent.inference.backends.nvidia import CHECK_DRIVER, NO_GPU, first_line, gpu_name, may_be_a_jetson
 
@@ -24,13 +22,13 @@ class OnnxRuntime:
         options = onnxruntime.SessionOptions()
         options.intra_op_num_threads = 1
         self._session = self._open(onnxruntime, graph, options)
+        self._outputs = [output.name for output in self._session.get_outputs()]
 
     def _open(self, onnxruntime: Any, graph: bytes, options: Any) -> Any:
         return onnxruntime.InferenceSession(graph, options, providers=["CPUExecutionProvider"])
 
-    def __call__(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
-        inputs = {"features": features, "context": context, **heads._asdict()}
-        return Outputs(*self._session.run(Outputs._fields, inputs))
+    def __call__(self, inputs: Inputs, heads: Heads) -> Outputs:
+        return Outputs(*self._session.run(self._outputs, inputs | heads._asdict()))
 
 
 class OnnxRuntimeOnCuda(OnnxRuntime):
@@ -54,9 +52,9 @@ class OnnxRuntimeOnCuda(OnnxRuntime):
         session.disable_fallback()
         return session
 
-    def __call__(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
+    def __call__(self, inputs: Inputs, heads: Heads) -> Outputs:
         try:
-            return super().__call__(features, context, heads)
+            return super().__call__(inputs, heads)
         except Exception as error:
             raise UserError(f"ONNX Runtime can't run on CUDA ({first_line(error)}); {CHECK_DRIVER}") from error
 

@@ -13,7 +13,7 @@ from typing import Any
 
 import numpy as np
 
-from calibration.heads import Heads, Outputs
+from calibration.heads import Heads, Inputs, Outputs
 from edge_agent.errors import UserError
 from edge_agent.inference.backends.nvidia import CHECK_DRIVER, NO_GPU, first_line, gpu_name, may_be_a_jetson
 from edge_agent.inference.bundle import Engine
@@ -62,14 +62,14 @@ class TensorRT:
         # Also runs at exit. A runner that is left active complains on standard output, where alerts go.
         weakref.finalize(self, _deactivate, self._runner, self._lock)
 
-    def __call__(self, features: np.ndarray, context: np.ndarray, heads: Heads) -> Outputs:
+    def __call__(self, inputs: Inputs, heads: Heads) -> Outputs:
         parts = []
-        for start in range(0, len(features), MOST_WINDOWS):
-            turn = slice(start, start + MOST_WINDOWS)
-            inputs = {"features": features[turn], "context": context[turn], **heads._asdict()}
+        for start in range(0, len(inputs["features"]), MOST_WINDOWS):
+            turn = {name: part[start : start + MOST_WINDOWS] for name, part in inputs.items()} | heads._asdict()
             with self._lock, _explained("TensorRT can't run the engine", CHECK_DRIVER):
-                outputs = self._runner.infer({name: np.ascontiguousarray(value) for name, value in inputs.items()})
-                parts.append([outputs[name].copy() for name in Outputs._fields])  # the runner reuses its buffers
+                outputs = self._runner.infer({name: np.ascontiguousarray(value) for name, value in turn.items()})
+                # The runner reuses its buffers.
+                parts.append([outputs[name].copy() for name in Outputs._fields if name in outputs])
         return Outputs(*map(np.concatenate, zip(*parts, strict=True)))
 
 
