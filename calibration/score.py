@@ -9,16 +9,19 @@ EVIDENCE_POWER = 4  # evidence is this norm of the scores: it takes 16 like flow
 EVIDENCE_SECONDS = 3600.0  # and it fades over this time
 AMOUNT_NOISE = 0.5  # the standard deviation of an adapted amount around the decoder's value
 LOGIT_GAIN = 3.0  # from the decoder's value for a flag to its log-odds
+_MOST_LOG_ODDS = 80.0  # more would overflow
 
 
 def surprises(outputs: Outputs, is_amount: np.ndarray) -> np.ndarray:
     """(B, T): each step's negative log-likelihood under the network, up to a constant, at its mean latent."""
     assert outputs.adapted is not None
-    misfit, latents = (outputs.adapted - outputs.reconstruction) / np.float32(AMOUNT_NOISE), outputs.latents
-    against = np.where(outputs.adapted > 0, np.float32(-LOGIT_GAIN), np.float32(LOGIT_GAIN)) * outputs.reconstruction
-    flags = np.log1p(np.exp(-np.abs(against))) + np.maximum(against, 0)
-    amounts = np.square(misfit) @ is_amount.astype(np.float32) + np.einsum("btl,btl->bt", latents, latents)
-    return amounts / 2 + flags @ (~is_amount).astype(np.float32)
+    misfit, latents = outputs.adapted - outputs.reconstruction, outputs.latents
+    amounts = np.square(misfit, out=misfit) @ (is_amount / np.float32(2 * AMOUNT_NOISE**2))
+    odds = (outputs.adapted > 0) * np.float32(-2 * LOGIT_GAIN) + np.float32(LOGIT_GAIN)  # against each flag as it is
+    odds *= outputs.reconstruction
+    np.exp(np.minimum(odds, _MOST_LOG_ODDS, out=odds), out=odds)
+    flags = np.log(odds + 1, out=odds) @ (~is_amount).astype(np.float32)
+    return amounts + flags + np.einsum("btl,btl->bt", latents, latents) / 2
 
 
 def flow_scores(deviations: np.ndarray, reconstruction: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -81,11 +81,7 @@ def fit_classifier(training: Corpus, validation: Corpus, config: Config, device:
 
     first, *others = (torch.vstack([layer.weight.T, layer.bias]).numpy(force=True) for layer in layers)
     unscaled = first[:-1] / scale[:, None]  # so that the device needs no statistics
-    classifier = Classifier(
-        names,
-        limits,
-        [np.vstack([unscaled, first[-1] - mean @ unscaled]), *others],
-    )
+    classifier = Classifier(names, limits, [np.vstack([unscaled, first[-1] - mean @ unscaled]), *others])
     _log_errors(classifier, validation)
     return classifier
 

@@ -197,3 +197,23 @@ def test_a_floods_forged_sources_are_soon_forgotten():
     assert engine.site.habits.all["from_outside"].sum() < len(sources) / 10
     feed(engine, plant(SETTLED + HOUR, 3 * DAY, 60))
     assert not engine.site.habits.all["from_outside"].any()
+
+
+def test_a_person_is_no_cover_for_hammering_one_server():
+    times = np.sort(np.concatenate([day * DAY + np.arange(9 * HOUR, 12 * HOUR, 20) for day in range(3)]))
+    servers = [f"{20 + number % 70}.{number // 70}.1.1" for number in range(len(times))]
+    usual = plant(0, 3 * DAY, 300), flows(times, "10.0.0.50", servers, 443, dest_bytes=9000, dest_packets=12)
+    hammering = flows(2 * DAY + 11 * HOUR + np.arange(0, 900, 0.5), "10.0.0.50", "99.9.9.9", 80)
+    assert [subject for _, subject in opened(run(*usual, hammering))] == ["10.0.0.50"]
+
+
+def test_a_lasting_connection_may_move_to_another_server_of_its_cloud():
+    def line(start, end, server):
+        lasting = {"continued": True, "src_flags": 0x18, "dest_flags": 0x18, "src_port": 40000}
+        sizes = {"src_packets": 2, "dest_packets": 1, "src_bytes": 150, "dest_bytes": 85}
+        return flows(np.arange(start, end, 60), "10.0.0.50", server, 8883, **lasting, **sizes)
+
+    sizes = {"src_packets": 12, "dest_packets": 10, "src_bytes": 1900, "dest_bytes": 5200}
+    handshake = flows([9 * DAY], "10.0.0.50", "99.9.9.8", 8883, src_flags=0x1A, dest_flags=0x1A, **sizes)
+    before, after = line(0, 9 * DAY, "99.9.9.9"), line(9 * DAY + 60, 11 * DAY, "99.9.9.8")
+    assert not opened(run(plant(0, 11 * DAY, 900), before, handshake, after))

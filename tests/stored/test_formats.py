@@ -7,7 +7,7 @@ from pathlib import Path
 
 import pytest
 
-from edge_agent.capture.files import stream_flows
+from edge_agent.capture.files import read_flows, stream_flows
 from edge_agent.control.decide import accept
 from edge_agent.control.decide import stored as contents_of
 from edge_agent.delivery.outbox import Outbox
@@ -19,6 +19,7 @@ from edge_agent.site.learning import site_from
 from tests.commands.cli import edge, events_in, subjects
 from tests.live.simulation import ATTACKS, NORMAL, Link, Simulation, recorded, syns
 from tests.traffic import POLICY
+from train.adapt import adapt
 from train.checkpoint import Checkpoint
 
 SCANNER, SCANNED, FLOODED = "192.168.77.50", "192.168.77.21", "192.168.77.10"
@@ -70,3 +71,11 @@ def test_the_checkpoint_and_its_bundle(stored):
     in_torch = replace(checkpoint, target=None).detector()
     assert (exported := scores(load_detector(stored / "bundle"))).max() > 0.5
     assert scores(in_torch) == pytest.approx(exported, abs=0.01)
+
+
+def test_the_checkpoint_can_be_adapted_again(stored):
+    parent = Checkpoint.load(stored / "model.pt")
+    config = parent.config.changed({"adapt": {"epochs": 1, "updates": 2, "imagined_sites": 2}})
+    adapted = adapt(parent, [], [read_flows(NORMAL)], config)
+    assert adapted.scoring == parent.scoring and adapted.layout == parent.layout
+    assert (adapted.target.heads.output_bias != parent.heads.output_bias).any()
